@@ -1,0 +1,25 @@
+/* The machine's physical memory. The hypervisor maps it one to one, so a pointer is an address. */
+#pragma once
+
+#include "lib/types.h"
+
+enum memory_flags {
+    MEMORY_ANYWHERE = 0,
+    MEMORY_BELOW_4G = 1 << 0,
+    MEMORY_UNZEROED = 1 << 1, /* the caller clears what it uses */
+};
+
+static inline void *hpa_to_pointer(hpa_t hpa)
+{
+    return (void *)hpa.addr;
+}
+
+static inline hpa_t pointer_to_hpa(const void *pointer)
+{
+    return HPA((uintptr_t)pointer);
+}
+
+/* Contiguous, zeroed, whole pages; NULL when there are none. Any core may call these. */
+void *memory_alloc(u64 size, u64 alignment, unsigned flags);
+void memory_free(void *memory, u64 size);
+u64 memory_free_bytes(void);
