@@ -1,0 +1,128 @@
+/* Turns the bytes of an x86 instruction into an operation and its operands. */
+#pragma once
+
+#include "lib/x86.h"
+
+#define INSTRUCTION_MAX 15
+
+enum operation {
+    OP_NONE,
+    /* These two runs are in encoding order. */
+    OP_ADD,
+    OP_OR,
+    OP_ADC,
+    OP_SBB,
+    OP_AND,
+    OP_SUB,
+    OP_XOR,
+    OP_CMP,
+    OP_ROL,
+    OP_ROR,
+    OP_RCL,
+    OP_RCR,
+    OP_SHL,
+    OP_SHR,
+    OP_SAL,
+    OP_SAR,
+    OP_TEST,
+    OP_INC,
+    OP_DEC,
+    OP_NOT,
+    OP_NEG,
+    OP_IMUL,
+    OP_BT,
+    OP_BTS,
+    OP_BTR,
+    OP_BTC,
+    OP_MOV,
+    OP_MOVZX,
+    OP_MOVSX,
+    OP_LEA,
+    OP_SETCC,
+    OP_CMOVCC,
+    OP_NOP,
+    OP_XCHG,
+    OP_XADD,
+    OP_CMPXCHG,
+    OP_CMPXCHG_PAIR,
+    OP_PUSH,
+    OP_POP,
+    OP_LEAVE,
+    OP_JCC,
+    OP_JMP,
+    OP_CALL,
+    OP_RET,
+    OP_MOVS,
+    OP_STOS,
+    OP_LODS,
+    OP_INS,
+    OP_OUTS,
+
+    /* From here on, decoded for the run loop and never executed by emul_execute. */
+    OP_MOV_TO_CR,
+    OP_MOV_FROM_CR,
+    OP_MOV_TO_DR,
+    OP_MOV_FROM_DR,
+    OP_CLTS,
+    OP_LMSW,
+    OP_SMSW,
+    OP_INVLPG,
+    OP_INVPCID,
+    OP_INVD,
+    OP_WBINVD,
+    OP_CPUID,
+    OP_RDMSR,
+    OP_WRMSR,
+    OP_RDPMC,
+    OP_RDTSC,
+    OP_RDTSCP,
+    OP_XSETBV,
+    OP_HLT,
+    OP_PAUSE,
+    OP_MONITOR,
+    OP_MWAIT,
+    OP_VMCALL,
+    OP_VMMCALL,
+    OP_IN,
+    OP_OUT,
+    OP_INT,
+    OP_INT1,
+    OP_INT3,
+    OP_INTO,
+    OP_IRET,
+    OP_JMP_FAR,
+    OP_CALL_FAR,
+    OPERATIONS,
+};
+
+/* An operand is an enum gpr, or one of these. */
+enum operand {
+    OPERAND_AH = GPRS, /* then CH, DH and BH */
+    OPERAND_MEMORY = OPERAND_AH + 4,
+    OPERAND_IMMEDIATE,
+    OPERAND_NONE,
+};
+
+#define BASE_RIP (OPERAND_NONE + 1) /* the address of the next instruction */
+
+struct instruction {
+    u64 immediate; /* sign-extended; for a relative branch, from the next instruction */
+    u64 displacement;
+    u8 operation;
+    u8 length;
+    u8 size, source_size, address_size; /* in bytes */
+    u8 destination, source;             /* enum operand; a lone operand is both */
+    u8 number;                          /* of the control or debug register, or the condition */
+    u8 segment, base, index, scale;     /* of a memory operand; `scale` is a shift count */
+    bool lock, repeat;
+};
+
+enum decode_result {
+    DECODE_OK,
+    DECODE_SHORT,   /* it goes on beyond the bytes given, or beyond INSTRUCTION_MAX */
+    DECODE_UNKNOWN, /* invalid, or not in the tables */
+};
+
+/* `code_size` is 2, 4 or 8: the default address size of the code segment. */
+enum decode_result decode_instruction(const u8 *bytes, unsigned available, unsigned code_size,
+                                      struct instruction *instruction);
