@@ -2,6 +2,7 @@
  * the hypervisor and `penumbra check` all read a configuration with the same code. */
 #pragma once
 
+#include "host/serial.h"
 #include "lib/error.h"
 #include "mmu/mmu.h"
 #include "policy/policy.h"
@@ -15,19 +16,6 @@
 #define CONFIG_PATH_MAX    255
 #define CONFIG_CMDLINE_MAX 2047
 
-enum config_serial_kind {
-    CONFIG_SERIAL_AUTO,
-    CONFIG_SERIAL_IO, /* com1 to com4 too */
-    CONFIG_SERIAL_MMIO,
-    CONFIG_SERIAL_PCI,
-};
-
-struct config_serial {
-    enum config_serial_kind kind;
-    u64 address;
-    u32 baud; /* 0: not given */
-};
-
 enum console_format {
     FORMAT_TEXT,
     FORMAT_JSON,
@@ -40,7 +28,7 @@ enum config_counters {
 };
 
 struct host_config {
-    struct config_serial serial;
+    struct serial_config serial;
     enum console_format format;
     enum config_counters counters;
 };

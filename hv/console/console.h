@@ -35,5 +35,5 @@ void console_stopped(unsigned vm, enum stop_reason reason, u32 code, const char 
 /* Something that the user should know and that no command asked for: a failed autostart, say. */
 void console_notice(unsigned vm, const char *text, ...) PRINTF(2, 3);
 
-/* Writes the `panic` record by polling, with no lock. `backtrace` has one frame a line. */
-void console_panic(const char *message, const char *backtrace);
+/* Writes the `panic` record by polling, with no lock. console_start gives it to host_on_panic. */
+void console_panic(const char *message, const char *const *frames, unsigned count);
