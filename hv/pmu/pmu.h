@@ -1,0 +1,20 @@
+/* The processor's performance counters, set to count the guest only. */
+#pragma once
+
+#include "lib/error.h"
+#include "policy/sample.h"
+
+/* `counters` in penumbra.cfg. */
+enum counters_choice {
+    COUNTERS_CHOICE_AUTO,
+    COUNTERS_CHOICE_HARDWARE,
+    COUNTERS_CHOICE_SOFT
+};
+
+/* Once, on the boot core, when the clock runs and before any VM starts: checks that the counters
+ * really count. Fails only for COUNTERS_CHOICE_HARDWARE. */
+bool pmu_init(enum counters_choice choice, struct error *error);
+
+enum counter_source pmu_source(void);
+/* For `info`: the processor model whose events are used, or why the source is `soft`. */
+const char *pmu_source_reason(void);

@@ -1,0 +1,69 @@
+/* The policies: samples in, verdicts out. Pure integer code, which `penumbra replay` also runs. */
+#pragma once
+
+#include "lib/error.h"
+#include "policy/sample.h"
+#include "policy/state.h"
+
+enum policy_kind {
+    POLICY_ADAPTIVE,
+    POLICY_DSP,
+    POLICY_DPMS,
+    POLICY_KINDS
+};
+
+#define POLICY_PARAMETERS 12
+#define POLICY_VALUE_SIZE 32
+
+/* All zeros is `adaptive`, with every parameter of every policy at its default. */
+struct policy_settings {
+    enum policy_kind kind;
+    u32 given; /* a bit for each parameter that has been set */
+    u64 value[POLICY_PARAMETERS];
+};
+
+const char *policy_name(enum policy_kind kind);
+
+/* Names and keys are taken in any letter case; values as 10, 0.1 or 5000e-7. On failure these two
+ * change nothing. Choose the policy first: a key of another policy is an error. */
+bool policy_choose(struct policy_settings *settings, const char *name, struct error *error);
+bool policy_set(struct policy_settings *settings, const char *key, const char *value,
+                struct error *error);
+/* Call after the last policy_set: a lower threshold may not be above its upper one. */
+bool policy_check(const struct policy_settings *settings, struct error *error);
+
+/* The chosen policy's parameter number `index`: returns its key, or NULL after the last. */
+const char *policy_parameter(const struct policy_settings *settings, unsigned index,
+                             char value[POLICY_VALUE_SIZE]);
+
+/* Whether the policy wants the counts of all vCPUs, or only of vCPU 0 (parameter `cores`). */
+bool policy_samples_all_cores(const struct policy_settings *settings);
+
+#define VERDICT_FIGURES     4
+#define VERDICT_REASON_SIZE 192
+
+/* The reason is kept as figures, because most verdicts are never printed. */
+struct verdict {
+    bool change;
+    enum paging_mode mode; /* to be in from now on */
+    const char *reason;    /* see verdict_reason */
+    u64 figure[VERDICT_FIGURES];
+};
+
+/* "stay", "nested" or "shadow". */
+const char *verdict_name(const struct verdict *verdict);
+void verdict_reason(const struct verdict *verdict, char text[VERDICT_REASON_SIZE]);
+
+struct policy {
+    struct policy_settings settings;
+    union {
+        struct adaptive_state adaptive;
+        struct dsp_state dsp;
+        struct dpms_state dpms;
+    };
+};
+
+/* Forgets all history. */
+void policy_start(struct policy *policy, const struct policy_settings *settings);
+/* The verdict need not be obeyed: the next sample says which mode the VM is really in. */
+void policy_decide(struct policy *policy, const struct sample *sample, struct verdict *verdict);

@@ -1,0 +1,50 @@
+/* One sampling period, as the policies see it and as a `sample` record prints it. */
+#pragma once
+
+#include "mmu/options.h"
+
+#define SAMPLE_UNKNOWN UINT64_MAX /* printed as null */
+
+enum counter_source {
+    COUNTERS_SOFT,
+    COUNTERS_INTEL,
+    COUNTERS_AMD,
+    COUNTER_SOURCES
+};
+
+/* Counts are sums over the sampled vCPUs. Cycles are those of the TSC. */
+enum sample_field {
+    SAMPLE_PERIOD_NS,
+    SAMPLE_INSTRUCTIONS,
+    SAMPLE_CYCLES, /* spent in the guest */
+    SAMPLE_WALKS,
+    SAMPLE_WALK_CYCLES,
+    SAMPLE_GUEST_FAULTS,
+    SAMPLE_CR3_LOADS,
+    SAMPLE_INVALIDATIONS,
+    SAMPLE_EXITS,         /* less those made for sampling */
+    SAMPLE_FIXED_FAULTS,  /* that only shadow paging has: hidden faults and table writes */
+    SAMPLE_PAGING_EXITS,  /* that only shadow paging has */
+    SAMPLE_PAGING_CYCLES, /* spent in the hypervisor on those */
+    /* The rest are not counts, but prices measured on this machine. */
+    SAMPLE_EXIT_PRICE, /* cycles for an entry and an exit, with nothing between them */
+    SAMPLE_WALK_PRICE, /* cycles that the nested tables are expected to add to a walk */
+    SAMPLE_FIELDS
+};
+
+struct sample {
+    enum paging_mode mode;
+    enum counter_source source;
+    u32 estimated; /* a bit for each sample_field */
+    u64 value[SAMPLE_FIELDS];
+};
+
+/* The names that records use. */
+const char *sample_field_name(enum sample_field field);
+const char *counter_source_name(enum counter_source source);
+
+/* An unknown count is taken as 0. */
+static inline u64 sample_count(const struct sample *sample, enum sample_field field)
+{
+    return sample->value[field] == SAMPLE_UNKNOWN ? 0 : sample->value[field];
+}
