@@ -1,0 +1,167 @@
+/* All that the console asks of the VMs and the host. Core 0 calls it; nothing here blocks.
+ * `vm` is an index into the configuration's VMs. */
+#pragma once
+
+#include "console/console.h"
+#include "exit.h"
+#include "host/core.h"
+
+/* ---- Answered at once ---- */
+
+struct host_info {
+    const char *vendor;   /* "vmx" or "svm" */
+    const char *features; /* of that extension, as words */
+    const char *processor, *loader, *counter_source;
+    const char *counter_note; /* why the source is `soft`, or NULL */
+    unsigned cores;
+    bool nested_paging;
+    u64 memory, free_memory, tsc_hz, boot_id;
+};
+
+void control_host_info(struct host_info *info);
+_Noreturn void control_reboot(void);
+_Noreturn void control_poweroff(void);
+
+enum vm_state {
+    VM_STOPPED,
+    VM_STARTING,
+    VM_RUNNING,
+    VM_PAUSED,
+    VM_STOPPING,
+    VM_CRASHED, /* stopped, by a crash */
+};
+
+const char *vm_state_name(enum vm_state state);
+
+/* These last across restarts. */
+struct vm_settings {
+    enum paging_choice choice;
+    enum paging_mode held; /* the mode before `auto`: where it begins, and what `restore` gives */
+    struct policy_settings policy;
+    u64 flip_ns, bounce_ns; /* 0: off */
+    bool trace;
+};
+
+struct vm_status {
+    enum vm_state state;
+    enum paging_mode mode; /* of a stopped VM: the one that it would start in */
+    struct vm_settings settings;
+    unsigned cpus;
+    const unsigned *cores;
+};
+
+void control_status(unsigned vm, struct vm_status *status);
+
+/* Types on the guest's serial port. Returns how many bytes it took; 0 if the VM is not up. */
+size_t control_send(unsigned vm, const void *bytes, size_t size);
+void control_output_room(unsigned vm);
+
+/* ---- What requests return ---- */
+
+/* Since the VM last started, or `stats reset`. A stopped VM keeps its last figures. */
+struct vm_stats {
+    enum paging_mode mode;
+    const char *counter_source;
+    u64 switches;
+    u64 time_ns[PAGING_MODES];
+    u64 pause_median_ns, pause_max_ns; /* 0 before the first switch; the median is within 2% */
+    u64 exits;
+    u64 sampling_exits; /* those of `exits` that only the sampler caused */
+    u64 exits_by_reason[EXIT_REASONS];
+    struct mmu_counters mmu;
+    struct emul_counters emul;
+};
+
+#define EXIT_HISTORY   16
+#define SWITCH_HISTORY 8
+
+struct exit_record {
+    u64 rip;
+    u64 reason; /* an exit_reason */
+};
+
+struct switch_record {
+    u64 time, pause_ns;
+    enum paging_mode to;
+    char reason[96];
+};
+
+struct vcpu_snapshot {
+    const char *activity; /* "running", "halted" or "waiting for SIPI" */
+    unsigned core, cpl;
+    struct registers registers;
+    struct segment segments[SEGMENT_REGISTERS];
+    u64 cr0, cr2, cr3, cr4, cr8, efer, xcr0, dr6, dr7;
+    bool interrupt_shadow, nmi_blocked;
+    struct event event; /* about to be delivered */
+    unsigned exit_count;
+    struct exit_record exits[EXIT_HISTORY]; /* the oldest first */
+};
+
+struct vm_dump {
+    enum paging_mode mode;
+    const char *crash; /* what went wrong; NULL unless the VM has crashed */
+    unsigned cpus, switch_count;
+    struct vcpu_snapshot vcpus[MAX_VCPUS];
+    struct switch_record switches[SWITCH_HISTORY]; /* the oldest first */
+};
+
+struct vm_translation {
+    enum paging_mode mode;
+    enum paging_format format;
+    enum walk_result result;
+    struct walk guest; /* a supervisor read that changes nothing */
+    bool is_ram;       /* if WALK_OK; then `hpa` is set */
+    hpa_t hpa;
+    unsigned nested_count, shadow_count; /* entries, from the root down; 0 if there is no table */
+    u64 nested[WALK_LEVELS], shadow[WALK_LEVELS];
+};
+
+/* ---- Requests ---- */
+
+/* The comments name the arguments, and after the arrow the result. */
+enum request_kind {
+    REQUEST_START,
+    REQUEST_STOP, /* completes after console_stopped */
+    REQUEST_PAUSE,
+    REQUEST_RESUME,
+    REQUEST_PAGING, /* choice */
+    REQUEST_RESTORE,
+    REQUEST_POLICY,    /* policy */
+    REQUEST_FLIP,      /* period_ns, or 0 for off */
+    REQUEST_BOUNCE,    /* likewise */
+    REQUEST_TRACE,     /* on */
+    REQUEST_STATS,     /* reset -> stats, as they were before the reset */
+    REQUEST_TRANSLATE, /* vcpu, address -> translation */
+    REQUEST_REGS,      /* vcpu -> regs */
+    REQUEST_DUMP,      /* -> dump */
+    REQUEST_NMI,       /* vcpu */
+    REQUEST_KINDS,
+};
+
+/* Too large for a stack. */
+struct request {
+    enum request_kind kind;
+    unsigned vm;
+    void (*done)(struct request *request); /* runs on core 0, from a later core_poll */
+
+    enum paging_choice choice;
+    struct policy_settings policy;
+    u64 period_ns, address;
+    unsigned vcpu;
+    bool on, reset;
+
+    bool ok;
+    struct error error;
+    union {
+        struct vm_stats stats;
+        struct vm_translation translation;
+        struct vcpu_snapshot regs;
+        struct vm_dump dump;
+    };
+
+    struct work work; /* private; zero before the first use */
+};
+
+/* Every request completes, unless a core is stuck; that is a panic which names the core. */
+void control_submit(struct request *request);
