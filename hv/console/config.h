@@ -5,9 +5,8 @@
 #include "host/serial.h"
 #include "lib/error.h"
 #include "mmu/mmu.h"
+#include "pmu/pmu.h"
 #include "policy/policy.h"
-
-#define CONFIG_FILE_NAME "penumbra.cfg"
 
 #define MAX_VMS            16
 #define CONFIG_FILE_MAX    (256 * KIB)
@@ -21,16 +20,10 @@ enum console_format {
     FORMAT_JSON,
 };
 
-enum config_counters {
-    CONFIG_COUNTERS_AUTO,
-    CONFIG_COUNTERS_HARDWARE,
-    CONFIG_COUNTERS_SOFT,
-};
-
 struct host_config {
     struct serial_config serial;
     enum console_format format;
-    enum config_counters counters;
+    enum counters_choice counters;
 };
 
 /* A fixed choice converts to its paging_mode. */
