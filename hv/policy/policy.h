@@ -39,7 +39,7 @@ const char *policy_parameter(const struct policy_settings *settings, unsigned in
 /* Whether the policy wants the counts of all vCPUs, or only of vCPU 0 (parameter `cores`). */
 bool policy_samples_all_cores(const struct policy_settings *settings);
 
-#define VERDICT_FIGURES     4
+#define VERDICT_FIGURES     6
 #define VERDICT_REASON_SIZE 192
 
 /* The reason is kept as figures, because most verdicts are never printed. */

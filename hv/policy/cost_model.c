@@ -1,0 +1,199 @@
+/* Prices a sample. Prices begin as what the sampler measured on this machine, and are corrected
+ * by what the guest's own programs are seen to cost in each mode. */
+#include "policy/cost_model.h"
+
+#define WALK_PRICE_SCALE 16
+#define DENSITY_SCALE    BIT(24) /* densities are per this many instructions */
+
+/* Until they are seen: an event costs an exit and as much again in the hypervisor; a refill, this
+ * many such events. */
+#define EVENT_EXITS   2
+#define REFILL_EVENTS 512
+
+#define ENOUGH_EVENTS       64   /* in a period, to learn their price from */
+#define EVENT_PRICE_RANGE   32   /* how many exits one event may be found to cost */
+#define WALK_PRICE_RANGE    8    /* how far above the machine's price a program's may be found */
+#define WALK_PRICE_DOUBT    3    /* how far off the machine's price is assumed to be */
+#define WALK_PRICE_LIFETIME 1024 /* periods */
+#define COMPARISON_PERIODS  4
+#define NEGLIGIBLE_SHARE    100 /* a refill is over below one part in this many */
+#define LARGEST_COUNT       BIT(48)
+
+/* Bounded, so that no recorded sample can overflow the sums made from it. */
+static u64 count(const struct sample *sample, enum sample_field field)
+{
+    return MIN(sample_count(sample, field), LARGEST_COUNT);
+}
+
+static u64 product(u64 amount, u64 price, u64 scale)
+{
+    return MIN(mul_div(amount, price, scale), LARGEST_COUNT);
+}
+
+/* Weighted by the exits that each takes under shadow paging: a fault is reflected and then filled,
+ * and a CR3 load brings faults or a resynchronisation after it. */
+static u64 events(const struct sample *sample)
+{
+    return 2 * count(sample, SAMPLE_GUEST_FAULTS) + 2 * count(sample, SAMPLE_CR3_LOADS) +
+           count(sample, SAMPLE_INVALIDATIONS);
+}
+
+static u64 event_price(const struct cost_model *model, const struct sample *sample)
+{
+    return model->event_price ? model->event_price : EVENT_EXITS * count(sample, SAMPLE_EXIT_PRICE);
+}
+
+static u64 refill_price(const struct cost_model *model, const struct sample *sample)
+{
+    return model->refill
+               ? model->refill
+               : product(count(sample, SAMPLE_EXIT_PRICE), (u64)EVENT_EXITS * REFILL_EVENTS, 1);
+}
+
+/* Entries and exits fall within the guest's cycles, because the clock is read outside them. */
+static u64 transition_cycles(const struct sample *sample)
+{
+    return MIN(product(count(sample, SAMPLE_PAGING_EXITS), count(sample, SAMPLE_EXIT_PRICE), 1),
+               count(sample, SAMPLE_CYCLES));
+}
+
+/* ---- Shadow paging: exits ---- */
+
+/* After a switch, what the guest's events do not explain is put down to the refill: for as long as
+ * it is falling, or within twice the last refill. Returns this period's part. */
+static u64 follow_refill(struct cost_model *model, const struct sample *sample, u64 spent, u64 busy)
+{
+    u64 explained = product(events(sample), 2 * event_price(model, sample), 1);
+    u64 rest = spent > explained ? spent - explained : 0;
+    u64 expected = refill_price(model, sample);
+    bool falling = rest < model->refill_last_period - model->refill_last_period / 8;
+
+    if (rest > busy / NEGLIGIBLE_SHARE && (falling || model->refill_so_far < 2 * expected)) {
+        model->refill_so_far += rest;
+        model->refill_last_period = rest;
+        return rest;
+    }
+    model->refilling = false;
+    if (model->refill_so_far)
+        model->refill = MIN((expected + model->refill_so_far) / 2, LARGEST_COUNT);
+    return 0;
+}
+
+static void learn_event_price(struct cost_model *model, const struct sample *sample, u64 spent)
+{
+    u64 exit_price = count(sample, SAMPLE_EXIT_PRICE), seen = events(sample);
+
+    if (seen < ENOUGH_EVENTS)
+        return;
+    u64 price = MIN(MAX(spent / seen, exit_price / 2), EVENT_PRICE_RANGE * exit_price);
+    model->event_price = (event_price(model, sample) + price) / 2;
+}
+
+static u64 shadow_cost(struct cost_model *model, const struct sample *sample, u64 busy)
+{
+    if (sample->mode == MODE_NESTED)
+        return product(events(sample), event_price(model, sample), 1);
+
+    u64 spent = count(sample, SAMPLE_PAGING_CYCLES) + transition_cycles(sample);
+    if (model->refilling)
+        spent -= follow_refill(model, sample, spent, busy);
+    if (!model->refilling)
+        learn_event_price(model, sample, spent);
+    return spent;
+}
+
+/* ---- Nested paging: walks ---- */
+
+static u64 density(u64 amount, const struct progress *progress)
+{
+    return progress->instructions ? product(amount, DENSITY_SCALE, progress->instructions) : 0;
+}
+
+static bool alike(u64 a, u64 b)
+{
+    return a && b && 2 * MAX(a, b) <= 3 * MIN(a, b);
+}
+
+static struct progress progress_of(const struct sample *sample)
+{
+    u64 walking = count(sample, SAMPLE_WALK_CYCLES);
+
+    return (struct progress){
+        .periods = 1,
+        .instructions = count(sample, SAMPLE_INSTRUCTIONS),
+        .walks = count(sample, SAMPLE_WALKS),
+        .cycles = walking ? walking : count(sample, SAMPLE_CYCLES) - transition_cycles(sample),
+    };
+}
+
+/* If the same program runs on both sides of a switch, the difference in its cycles for each
+ * instruction is what the nested tables cost it. */
+static void learn_walk_price(struct cost_model *model, const struct sample *sample)
+{
+    struct progress *before = &model->before_switch, *after = &model->after_switch;
+
+    if (model->refilling || after->periods++ >= COMPARISON_PERIODS)
+        return;
+    after->instructions += model->latest.instructions;
+    after->walks += model->latest.walks;
+    after->cycles += model->latest.cycles;
+
+    const struct progress *nested = sample->mode == MODE_NESTED ? after : before;
+    const struct progress *shadow = sample->mode == MODE_NESTED ? before : after;
+    u64 walks = density(nested->walks, nested);
+    u64 slow = density(nested->cycles, nested), fast = density(shadow->cycles, shadow);
+
+    if (!alike(walks, density(shadow->walks, shadow)))
+        return;
+    model->walk_price = MIN(product(slow > fast ? slow - fast : 0, WALK_PRICE_SCALE, walks),
+                            count(sample, SAMPLE_WALK_PRICE) * WALK_PRICE_SCALE * WALK_PRICE_RANGE);
+    model->walk_density = walks;
+    model->walk_lifetime = WALK_PRICE_LIFETIME;
+}
+
+/* Where a switch would reveal the true price, the doubt goes in favour of the other mode. */
+static u64 walk_price(const struct cost_model *model, const struct sample *sample)
+{
+    u64 price = count(sample, SAMPLE_WALK_PRICE) * WALK_PRICE_SCALE;
+
+    if (!model->latest.instructions)
+        return price;
+    if (model->walk_lifetime &&
+        alike(density(model->latest.walks, &model->latest), model->walk_density))
+        return model->walk_price;
+    return sample->mode == MODE_NESTED ? price * WALK_PRICE_DOUBT : price / WALK_PRICE_DOUBT;
+}
+
+static u64 nested_cost(struct cost_model *model, const struct sample *sample)
+{
+    model->latest = progress_of(sample);
+    model->walk_lifetime -= model->walk_lifetime != 0;
+    learn_walk_price(model, sample);
+
+    u64 cost = product(model->latest.walks, walk_price(model, sample), WALK_PRICE_SCALE);
+    /* The nested tables at most quadruple the time that walks take. */
+    u64 limit =
+        sample->mode == MODE_NESTED ? model->latest.cycles / 4 * 3 : model->latest.cycles * 3;
+    return MIN(cost, limit);
+}
+
+void cost_model_switched(struct cost_model *model, enum paging_mode mode)
+{
+    model->before_switch = model->latest;
+    model->after_switch = (struct progress){0};
+    model->refilling = mode == MODE_SHADOW;
+    model->refill_so_far = 0;
+    model->refill_last_period = UINT64_MAX;
+}
+
+struct costs cost_model_price(struct cost_model *model, const struct sample *sample)
+{
+    struct costs costs = {
+        .busy = count(sample, SAMPLE_CYCLES) + count(sample, SAMPLE_PAGING_CYCLES),
+    };
+
+    costs.of[MODE_SHADOW] = shadow_cost(model, sample, costs.busy);
+    costs.of[MODE_NESTED] = nested_cost(model, sample);
+    costs.refill = refill_price(model, sample);
+    return costs;
+}

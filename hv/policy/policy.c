@@ -1,0 +1,55 @@
+/* Hands a sample to the chosen policy, and puts its verdict into words. */
+#include "lib/format.h"
+#include "lib/string.h"
+#include "policy/rules.h"
+
+static struct verdict (*const deciders[POLICY_KINDS])(struct policy *, const struct sample *) = {
+    [POLICY_ADAPTIVE] = adaptive_decide,
+    [POLICY_DSP] = dsp_decide,
+    [POLICY_DPMS] = dpms_decide,
+};
+
+void policy_start(struct policy *policy, const struct policy_settings *settings)
+{
+    struct policy_settings kept = *settings; /* which may be the policy's own */
+
+    memset(policy, 0, sizeof *policy);
+    policy->settings = kept;
+}
+
+void policy_decide(struct policy *policy, const struct sample *sample, struct verdict *verdict)
+{
+    if (sample->value[SAMPLE_WALKS] == SAMPLE_UNKNOWN)
+        *verdict = VERDICT(sample->mode, "no count of page walks in {n} guest cycles",
+                           sample_count(sample, SAMPLE_CYCLES));
+    else
+        *verdict = deciders[policy->settings.kind](policy, sample);
+    verdict->change = verdict->mode != sample->mode;
+}
+
+const char *verdict_name(const struct verdict *verdict)
+{
+    return verdict->change ? paging_mode_name(verdict->mode) : "stay";
+}
+
+void verdict_reason(const struct verdict *verdict, char text[VERDICT_REASON_SIZE])
+{
+    const u64 *figure = verdict->figure;
+    size_t length = 0;
+
+    text[0] = '\0';
+    for (const char *next = verdict->reason; next && *next; next++) {
+        char *end = text + length;
+        size_t room = VERDICT_REASON_SIZE - length;
+
+        if (*next != '{') {
+            length += format(end, room, "%c", *next);
+            continue;
+        }
+        length += next[1] == 'n'
+                      ? format(end, room, "%lu", *figure)
+                      : format(end, room, "%s", decimal_text(decimal_shorten(*figure)).text);
+        figure++;
+        next += 2;
+    }
+}
