@@ -7,7 +7,7 @@
 
 enum operation {
     OP_NONE,
-    /* These two runs are in encoding order. */
+    /* Computed by the ALU. */
     OP_ADD,
     OP_OR,
     OP_ADC,
@@ -22,7 +22,6 @@ enum operation {
     OP_RCR,
     OP_SHL,
     OP_SHR,
-    OP_SAL,
     OP_SAR,
     OP_TEST,
     OP_INC,
@@ -34,9 +33,10 @@ enum operation {
     OP_BTS,
     OP_BTR,
     OP_BTC,
-    OP_MOV,
+    OP_MOV, /* the first that is not */
     OP_MOVZX,
     OP_MOVSX,
+    OP_MOV_FROM_SEGMENT,
     OP_LEA,
     OP_SETCC,
     OP_CMOVCC,
@@ -112,7 +112,7 @@ struct instruction {
     u8 length;
     u8 size, source_size, address_size; /* in bytes */
     u8 destination, source;             /* enum operand; a lone operand is both */
-    u8 number;                          /* of the control or debug register, or the condition */
+    u8 number;                          /* a control, debug or segment register; a condition */
     u8 segment, base, index, scale;     /* of a memory operand; `scale` is a shift count */
     bool lock, repeat;
 };
@@ -122,6 +122,8 @@ enum decode_result {
     DECODE_SHORT,   /* it goes on beyond the bytes given, or beyond INSTRUCTION_MAX */
     DECODE_UNKNOWN, /* invalid, or not in the tables */
 };
+
+const char *emul_operation_name(enum operation operation);
 
 /* `code_size` is 2, 4 or 8: the default address size of the code segment. */
 enum decode_result decode_instruction(const u8 *bytes, unsigned available, unsigned code_size,

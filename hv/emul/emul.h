@@ -73,6 +73,8 @@ struct emul {
     /* Private. */
     u8 code_size, cpl;
     bool keeps_sites;
+    bool in_cluster; /* MMIO is unsupported, and writes to protected tables are noted */
+    bool wrote_table;
     struct emul_site *sites;
     struct emul_clusters *clusters;
 };
@@ -146,4 +148,3 @@ struct emul_hot_site {
 /* The most often decoded of the sites now kept, hottest first. Returns how many. */
 unsigned emul_hottest_sites(const struct emul *emul, struct emul_hot_site *sites, unsigned most);
 void emul_reset_profile(struct emul *emul);
-const char *emul_operation_name(enum operation operation);

@@ -1,0 +1,260 @@
+/* The handlers that blocks are made of. Each ends in a call that the compiler makes a jump; where
+ * it does not, the depth is still bounded by the length of a block. */
+#include "emul/access.h"
+#include "emul/block.h"
+
+/* Interrupts wait while a run lasts. It ends at the first exiting instruction past this many. */
+#define RUN_INSTRUCTIONS_MAX 1024
+
+static ALWAYS_INLINE const struct step *next(struct emul_clusters *run, const struct step *step)
+{
+    return step[1].handler(run, step + 1);
+}
+
+static ALWAYS_INLINE const struct step *leave(struct emul_clusters *run, const struct step *step,
+                                              u64 rip)
+{
+    run->rip = rip;
+    return step;
+}
+
+/* Ends the run before the step's instruction, which the processor will do itself. */
+const struct step *step_stop(struct emul_clusters *run, const struct step *step)
+{
+    run->patience = 0;
+    run->gap--;
+    return leave(run, step, run->rip + step->offset);
+}
+
+static ALWAYS_INLINE void note_exit_saved(struct emul_clusters *run, const struct step *step)
+{
+    int gap = run->gap + step->done;
+
+    run->exits_saved++;
+    run->longest_gap = MAX(run->longest_gap, gap);
+    run->instructions += gap;
+    run->gap = -step->done;
+    if (run->instructions >= RUN_INSTRUCTIONS_MAX)
+        run->patience = 0;
+}
+
+/* ---- Registers ---- */
+
+const struct step *step_move(struct emul_clusters *run, const struct step *step)
+{
+    *step->destination = *step->source & step->displacement;
+    return next(run, step);
+}
+
+const struct step *step_extend(struct emul_clusters *run, const struct step *step)
+{
+    *step->destination = sign_extend(*step->source, step->size) & step->displacement;
+    return next(run, step);
+}
+
+/* clang-format off */
+#define ALU_STEP(name, size) \
+    static const struct step *step_##name##_##size(struct emul_clusters *run, const struct step *step) \
+    { \
+        u64 *destination = step->destination; \
+        *destination = alu_##name##_##size(*destination, *step->source, &run->flags); \
+        return next(run, step); \
+    }
+#define WIDE_STEPS(OPERATION, name, operands, before) ALU_STEP(name, 2) ALU_STEP(name, 4) ALU_STEP(name, 8)
+#define BYTE_STEP(OPERATION, name, operands, before) ALU_STEP(name, 1)
+
+ALU_WIDE_OPERATIONS(WIDE_STEPS)
+ALU_OPERATIONS(WIDE_STEPS)
+ALU_OPERATIONS(BYTE_STEP)
+
+#define ALU_ENTRY(name, size) step_##name##_##size
+static step_handler *const alu_steps[][4] = ALU_TABLE;
+/* clang-format on */
+
+step_handler *step_alu(enum operation operation, unsigned size)
+{
+    return alu_steps[operation][__builtin_ctz(size)];
+}
+
+/* ---- Memory ---- */
+
+static ALWAYS_INLINE u64 address_of(const struct step *step)
+{
+    return *step->base + (*step->index << step->scale) + step->displacement;
+}
+
+const struct step *step_lea(struct emul_clusters *run, const struct step *step)
+{
+    *step->destination = address_of(step);
+    return next(run, step);
+}
+
+/* Caches the page that a step has missed, and starts the step again. */
+static NOINLINE const struct step *miss(struct emul_clusters *run, const struct step *step,
+                                        u64 address, unsigned kind)
+{
+    return pages_fill(run, address, step->size, kind) ? step->handler(run, step)
+                                                      : step_stop(run, step);
+}
+
+static ALWAYS_INLINE const void *host_pointer(const struct page_cache *cache, u64 address)
+{
+    return (const void *)(address + cache->page[pages_slot(address)].to_host);
+}
+
+static ALWAYS_INLINE bool in_own_code_page(const struct emul_clusters *run, u64 address)
+{
+    return ((uintptr_t)host_pointer(&run->writable, address) ^ (uintptr_t)run->block->origin) <
+           PAGE_SIZE;
+}
+
+static ALWAYS_INLINE const struct step *load(struct emul_clusters *run, const struct step *step,
+                                             unsigned size)
+{
+    u64 address = address_of(step);
+
+    if (unlikely(!pages_hit(&run->readable, address, size)))
+        return miss(run, step, address, ACCESS_READ);
+    *step->destination = load_sized(host_pointer(&run->readable, address), size);
+    return next(run, step);
+}
+
+const struct step *step_load(struct emul_clusters *run, const struct step *step)
+{
+    return load(run, step, step->size);
+}
+
+const struct step *step_load_8(struct emul_clusters *run, const struct step *step)
+{
+    return load(run, step, sizeof(u64));
+}
+
+/* After this, a store to the same place cannot stop the run. */
+const struct step *step_load_to_modify(struct emul_clusters *run, const struct step *step)
+{
+    u64 address = address_of(step);
+
+    if (unlikely(!pages_hit(&run->writable, address, step->size)))
+        return miss(run, step, address, PF_WRITE);
+    if (unlikely(in_own_code_page(run, address)))
+        return step_stop(run, step);
+    *step->destination = load_sized(host_pointer(&run->writable, address), step->size);
+    return next(run, step);
+}
+
+static ALWAYS_INLINE const struct step *store(struct emul_clusters *run, const struct step *step,
+                                              u64 address, unsigned size, bool pushes)
+{
+    if (unlikely(!pages_hit(&run->writable, address, size)))
+        return miss(run, step, address, PF_WRITE);
+    if (unlikely(in_own_code_page(run, address)))
+        return step_stop(run, step);
+
+    const struct cached_page *page = &run->writable.page[pages_slot(address)];
+
+    if (page->traced)
+        note_exit_saved(run, step);
+    if (pushes)
+        *step->destination = address;
+    mmu_write_physical(run->emul->mmu, GPA(address + page->to_physical), step->source, size);
+    return next(run, step);
+}
+
+const struct step *step_store(struct emul_clusters *run, const struct step *step)
+{
+    return store(run, step, address_of(step), step->size, false);
+}
+
+/* `destination` is RSP, and `source` is not. */
+const struct step *step_push(struct emul_clusters *run, const struct step *step)
+{
+    return store(run, step, *step->destination - sizeof(u64), sizeof(u64), true);
+}
+
+/* `source` is RSP, and `destination` is not. */
+const struct step *step_pop(struct emul_clusters *run, const struct step *step)
+{
+    u64 *rsp = (u64 *)step->source, top = *rsp;
+
+    if (unlikely(!pages_hit(&run->readable, top, sizeof(u64))))
+        return miss(run, step, top, ACCESS_READ);
+    *rsp = top + sizeof(u64);
+    *step->destination = load_sized(host_pointer(&run->readable, top), sizeof(u64));
+    return next(run, step);
+}
+
+/* ---- Branches ---- */
+
+const struct step *step_check_target(struct emul_clusters *run, const struct step *step)
+{
+    run->temporary = *step->source;
+    return likely(is_canonical(run->temporary)) ? next(run, step) : step_stop(run, step);
+}
+
+const struct step *step_jump(struct emul_clusters *run, const struct step *step)
+{
+    return leave(run, step, *step->source);
+}
+
+/* `destination` is RSP. */
+const struct step *step_return(struct emul_clusters *run, const struct step *step)
+{
+    u64 top = *step->destination;
+
+    if (unlikely(!pages_hit(&run->readable, top, sizeof(u64))))
+        return miss(run, step, top, ACCESS_READ);
+
+    u64 target = load_sized(host_pointer(&run->readable, top), sizeof(u64));
+
+    if (unlikely(!is_canonical(target)))
+        return step_stop(run, step);
+    *step->destination = top + step->constant;
+    return leave(run, step, target);
+}
+
+const struct step *step_branch(struct emul_clusters *run, const struct step *step)
+{
+    bool even = run->flags & step->condition;
+
+    return even != step->negated ? leave(run, step, step->constant) : next(run, step);
+}
+
+const struct step *step_branch_less(struct emul_clusters *run, const struct step *step)
+{
+    bool even = run->flags & step->condition || alu_less(run->flags);
+
+    return even != step->negated ? leave(run, step, step->constant) : next(run, step);
+}
+
+/* ---- The rest ---- */
+
+const struct step *step_invlpg(struct emul_clusters *run, const struct step *step)
+{
+    u64 address = address_of(step);
+
+    if (unlikely(!is_canonical(address)))
+        return step_stop(run, step);
+    note_exit_saved(run, step);
+    mmu_invlpg(run->emul->mmu, GVA(address));
+    if (run->regions & pages_region_bit(address))
+        pages_forget(run);
+    return leave(run, step, step->constant);
+}
+
+/* Whatever has no steps of its own goes to the executor. */
+const struct step *step_general(struct emul_clusters *run, const struct step *step)
+{
+    struct emul *emul = run->emul;
+    struct registers *registers = emul->registers;
+
+    registers->rip = run->rip + step->offset;
+    registers->rflags = alu_flags_into(registers->rflags, run->flags);
+    emul->instruction = &step->instruction;
+    emul->wrote_table = false;
+    if (emul_execute(emul) != EMUL_DONE)
+        return step_stop(run, step);
+    run->flags = alu_flags_from(registers->rflags);
+    if (emul->wrote_table)
+        note_exit_saved(run, step);
+    return next(run, step);
+}
