@@ -119,7 +119,10 @@ void mmu_attach(struct mmu_cpu *cpu, const struct paging_state *state);
 static inline unsigned mmu_enter_guest(struct mmu_cpu *cpu)
 {
     atomic_store(&cpu->in_guest, true);
-    return atomic_load(&cpu->duties) ? atomic_exchange(&cpu->duties, 0) : 0;
+    if (!atomic_load(&cpu->duties))
+        return 0;
+    return atomic_exchange(&cpu->duties, 0) &
+           (cpu->hardware.nested ? ~0U : ~(unsigned)MMU_FLUSH_NESTED);
 }
 
 static inline void mmu_leave_guest(struct mmu_cpu *cpu)
@@ -179,6 +182,9 @@ bool mmu_write_physical(struct mmu_cpu *cpu, gpa_t gpa, const void *from, u64 si
 /* Atomic; 1, 2, 4, 8 or 16 bytes of RAM within a page. False: `expected` now has what was there. */
 bool mmu_compare_exchange(struct mmu_cpu *cpu, gpa_t gpa, void *expected, const void *desired,
                           unsigned size);
+
+/* Whether the guest's own write to `gpa` would exit, because a protected page table is there. */
+bool mmu_is_traced(struct mmu_cpu *cpu, gpa_t gpa);
 
 /* ---- Inspection ---- */
 

@@ -14,7 +14,7 @@ enum mmu_technique {
     MMU_UNSYNC,       /* leaf tables stay writable until the guest flushes */
     MMU_CACHED_ROOTS, /* an address space's shadow outlives a CR3 load */
     MMU_PREFETCH,     /* a fault also fills its neighbours */
-    MMU_PREFILL,      /* a new root inherits shared subtrees; a switch fills from guest tables */
+    MMU_PREFILL,      /* a new table starts with what the guest has already used */
     MMU_RECLAIM,      /* tables that the guest seems to have freed are dropped */
     MMU_LARGE_PAGES,
     MMU_GLOBAL_PAGES,

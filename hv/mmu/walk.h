@@ -27,8 +27,19 @@ struct paging_limits {
 };
 
 /* An access is PF_WRITE, PF_USER and PF_FETCH, and these. */
-#define ACCESS_SMAP_EXEMPT 0x100U /* an explicit supervisor access with RFLAGS.AC set */
+#define ACCESS_SMAP_EXEMPT 0x008U /* an explicit supervisor access with RFLAGS.AC set */
 #define ACCESS_PEEK        0x200U /* leave the accessed and dirty bits alone */
+
+/* A set of accesses has bit `access` for each. These are all the accesses with one flag. */
+#define ACCESSES_WRITE  0xccccccccU
+#define ACCESSES_USER   0xf0f0f0f0U
+#define ACCESSES_EXEMPT 0xff00ff00U
+#define ACCESSES_FETCH  0xffff0000U
+
+static inline bool access_in(unsigned access, u32 set)
+{
+    return set >> (access & 31) & 1;
+}
 
 enum walk_result {
     WALK_OK,
@@ -64,8 +75,41 @@ struct walker {
     struct paging_limits limits;
     struct paging_state state;
     enum paging_format format;
-    u64 reserved; /* bits that no present entry may have */
+    u64 reserved[WALK_LEVELS + 1]; /* by level: bits that no present entry may have */
+    u32 denied[8];                 /* by a page's rights: see walk_denied */
 };
+
+/* The set of accesses that fault on a page with these rights. */
+static inline u32 walk_denied(const struct walker *walker, u64 rights)
+{
+    return walker->denied[(rights & (PTE_WRITABLE | PTE_USER)) | rights >> 63];
+}
+
+/* The lowest address bit that indexes a table of 512 entries at `level`. */
+static inline unsigned level_shift(unsigned level)
+{
+    return PAGE_SHIFT + 9 * (level - 1);
+}
+
+#define TABLE_ENTRIES 512U
+
+static inline unsigned level_index(u64 address, unsigned level)
+{
+    return (unsigned)(address >> level_shift(level)) % TABLE_ENTRIES;
+}
+
+/* In an entry that maps a large page: the bits between PAT and the address. */
+static inline u64 walk_reserved_in_large(unsigned level)
+{
+    return BIT(level_shift(level)) - BIT(13);
+}
+
+/* A 4 MiB entry in the 64-bit layout: PSE-36's bits 20:13 are address bits 39:32, and the reserved
+ * bit 21 moves to one that is reserved there too. */
+static inline u64 walk_widen_large(u64 entry)
+{
+    return (entry & ~BITS(21, 12)) | (entry & BITS(20, 13)) << 19 | (entry & BIT(21)) << 41;
+}
 
 /* Call after any change to `state` other than CR3 and the PDPTEs. */
 void walker_update(struct walker *walker);

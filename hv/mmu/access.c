@@ -1,0 +1,135 @@
+/* The hypervisor's own accesses to guest memory: translation, and writes that the shadow sees. */
+#include "lib/string.h"
+#include "mmu/hash_tlb.h"
+#include "mmu/shadow.h"
+
+static NOINLINE enum walk_result translate_by_walk(struct mmu_cpu *cpu, gva_t gva, unsigned access,
+                                                   struct translation *translation)
+{
+    struct walk walk;
+    enum walk_result result = walk_guest(&cpu->walker, gva, access, &walk);
+
+    cpu->counters.hash_misses++;
+    if (result == WALK_FAULT) {
+        translation->error_code = walk.error_code;
+        /* The guest is about to take this fault, which invalidates the address. */
+        if (!(access & ACCESS_PEEK)) {
+            hash_tlb_flush_page(cpu->hash_tlb, gva);
+            if (cpu->hardware.shadowed)
+                shadow_invlpg(cpu, gva);
+        }
+        return result;
+    }
+    translation->gpa = walk.gpa;
+    translation->host = guest_map_pointer(cpu->walker.map, walk.gpa);
+    if (result == WALK_OK && !(access & ACCESS_PEEK))
+        hash_tlb_insert(cpu->hash_tlb, &cpu->walker, gva, &walk);
+    return result;
+}
+
+enum walk_result mmu_translate(struct mmu_cpu *cpu, gva_t gva, unsigned access,
+                               struct translation *translation)
+{
+    const struct hash_tlb_entry *entry = hash_tlb_find(cpu->hash_tlb, gva);
+
+    if (!entry || access_in(access, entry->denied))
+        return translate_by_walk(cpu, gva, access, translation);
+    cpu->counters.hash_hits++;
+    translation->gpa = GPA(gva.addr + entry->gpa_offset);
+    translation->host = entry->host_offset == GUEST_NOT_RAM
+                            ? NULL
+                            : hpa_to_pointer(HPA(translation->gpa.addr + entry->host_offset));
+    return WALK_OK;
+}
+
+/* Other vCPUs must never see half of a store that the guest made with one instruction. */
+static void store(void *to, const void *from, u64 size)
+{
+    u64 value = 0;
+
+    if (size > sizeof value || size & (size - 1)) {
+        memcpy(to, from, size);
+    } else if (size == 8) {
+        memcpy(&value, from, 8);
+        __asm__ volatile("movq %1, (%0)" : : "r"(to), "r"(value) : "memory");
+    } else if (size == 4) {
+        memcpy(&value, from, 4);
+        __asm__ volatile("movl %k1, (%0)" : : "r"(to), "r"(value) : "memory");
+    } else if (size == 2) {
+        memcpy(&value, from, 2);
+        __asm__ volatile("movw %w1, (%0)" : : "r"(to), "r"(value) : "memory");
+    } else {
+        *(volatile u8 *)to = *(const u8 *)from;
+    }
+}
+
+bool mmu_write_physical(struct mmu_cpu *cpu, gpa_t gpa, const void *from, u64 size)
+{
+    const struct guest_map *map = &cpu->mmu->map;
+    bool shadowed = cpu->mmu->mode == MODE_SHADOW;
+
+    if (!guest_map_contains(map, gpa, size))
+        return false;
+    for (u64 done = 0, piece; done < size; done += piece) {
+        gpa_t at = GPA(gpa.addr + done);
+
+        piece = MIN(size - done, PAGE_SIZE - at.addr % PAGE_SIZE);
+        if (shadowed)
+            shadow_begin_write(cpu);
+        store(hpa_to_pointer(HPA(at.addr + guest_map_offset(map, at))), (const u8 *)from + done,
+              piece);
+        if (shadowed)
+            shadow_end_write(cpu, at, (unsigned)piece);
+    }
+    return true;
+}
+
+/* In assembly, because the guest's operand need not be aligned. */
+static bool compare_exchange(void *target, void *expected, const void *desired, unsigned size)
+{
+    u64 old[2] = {0}, new[2] = {0};
+    bool equal;
+
+    store(old, expected, size);
+    store(new, desired, size);
+#define CMPXCHG(instruction)                                                                       \
+    __asm__ volatile("lock " instruction "(%[target])"                                             \
+                     : "=@ccz"(equal), "+a"(old[0]), "+d"(old[1])                                  \
+                     : [target] "r"(target), "b"(new[0]), "c"(new[1])                              \
+                     : "memory")
+    if (size == 1)
+        CMPXCHG("cmpxchgb %%bl, ");
+    else if (size == 2)
+        CMPXCHG("cmpxchgw %%bx, ");
+    else if (size == 4)
+        CMPXCHG("cmpxchgl %%ebx, ");
+    else if (size == 8)
+        CMPXCHG("cmpxchgq %%rbx, ");
+    else
+        CMPXCHG("cmpxchg16b ");
+#undef CMPXCHG
+    if (!equal)
+        memcpy(expected, old, size);
+    return equal;
+}
+
+bool mmu_compare_exchange(struct mmu_cpu *cpu, gpa_t gpa, void *expected, const void *desired,
+                          unsigned size)
+{
+    bool shadowed = cpu->mmu->mode == MODE_SHADOW;
+
+    if (shadowed)
+        shadow_begin_write(cpu);
+
+    bool equal = compare_exchange(guest_map_pointer(&cpu->mmu->map, gpa), expected, desired, size);
+
+    if (shadowed)
+        shadow_end_write(cpu, gpa, size);
+    return equal;
+}
+
+bool mmu_is_traced(struct mmu_cpu *cpu, gpa_t gpa)
+{
+    return cpu->mmu->mode == MODE_SHADOW &&
+           guest_map_offset(&cpu->mmu->map, gpa) != GUEST_NOT_RAM && shadow_is_traced(cpu, gpa);
+}

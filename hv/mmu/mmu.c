@@ -1,0 +1,214 @@
+/* The MMU's life cycle, the switch, and the guest's paging events, each sent on to the mode in use.
+ */
+#include "mmu/mmu.h"
+
+#include "mmu/flush.h"
+#include "mmu/hash_tlb.h"
+#include "mmu/shadow.h"
+
+enum invpcid_type {
+    INVPCID_ADDRESS,
+    INVPCID_CONTEXT,
+    INVPCID_ALL,
+    INVPCID_ALL_BUT_GLOBAL
+};
+
+bool mmu_create(struct mmu *mmu, const struct mmu_settings *settings, enum paging_mode mode,
+                struct error *error)
+{
+    *mmu = (struct mmu){.settings = *settings, .mode = mode};
+    if (!guest_map_create(&mmu->map, settings->memory, error))
+        return false;
+    if (settings->nested_format &&
+        !nested_create(&mmu->nested, &mmu->map, settings->nested_format, settings->nested_layout,
+                       settings->nested_page, error))
+        return false;
+    return shadow_create(mmu, error);
+}
+
+bool mmu_add_cpu(struct mmu *mmu, struct mmu_cpu *cpu, unsigned index, unsigned core,
+                 struct error *error)
+{
+    *cpu = (struct mmu_cpu){
+        .mmu = mmu,
+        .core = core,
+        .walker = {.map = &mmu->map, .limits = mmu->settings.limits},
+        .hash_tlb = memory_alloc(sizeof *cpu->hash_tlb, PAGE_SIZE, MEMORY_ANYWHERE),
+    };
+    mmu->cpus[index] = cpu;
+    walker_update(&cpu->walker);
+    if (!cpu->hash_tlb)
+        return fail(error, "no_memory", "too little memory for a vCPU's software TLB");
+    cpu->hash_tlb->one_entry = !mmu_uses(&mmu->settings.options, MMU_HASH_TLB);
+    return shadow_add_cpu(cpu, error);
+}
+
+void mmu_destroy(struct mmu *mmu)
+{
+    for (unsigned i = 0; i < MAX_VCPUS; i++) {
+        struct mmu_cpu *cpu = mmu->cpus[i];
+
+        if (!cpu)
+            continue;
+        shadow_remove_cpu(cpu);
+        if (cpu->hash_tlb)
+            memory_free(cpu->hash_tlb, sizeof *cpu->hash_tlb);
+        cpu->hash_tlb = NULL;
+        mmu->cpus[i] = NULL;
+    }
+    shadow_destroy(mmu);
+    nested_destroy(&mmu->nested);
+    guest_map_destroy(&mmu->map);
+}
+
+/* Nested tables are kept. Shadow tables cannot be: under nested paging the guest writes its own
+ * tables unseen. */
+void mmu_switch(struct mmu *mmu, enum paging_mode mode)
+{
+    shadow_reset(mmu);
+    mmu->mode = mode;
+}
+
+static bool same_paging_mode(const struct paging_state *a, const struct paging_state *b)
+{
+    return !((a->cr0 ^ b->cr0) & MMU_CR0_BITS) && !((a->cr4 ^ b->cr4) & MMU_CR4_BITS) &&
+           !((a->efer ^ b->efer) & MMU_EFER_BITS);
+}
+
+static bool same_root(const struct paging_state *a, const struct paging_state *b)
+{
+    for (unsigned i = 0; i < PDPTES && paging_format(a) == PAGING_PAE; i++)
+        if (a->pdpte[i] != b->pdpte[i])
+            return false;
+    return a->cr3 == b->cr3;
+}
+
+/* Takes on a new state, with nothing left from the old one in any TLB. */
+static void load_state(struct mmu_cpu *cpu, const struct paging_state *state)
+{
+    cpu->walker.state = *state;
+    walker_update(&cpu->walker);
+    hash_tlb_flush_all(cpu->hash_tlb);
+    if (cpu->mmu->mode == MODE_SHADOW)
+        shadow_load_state(cpu);
+    mmu_add_duties(cpu, MMU_LOAD_HARDWARE | MMU_FLUSH_ALL);
+}
+
+void mmu_attach(struct mmu_cpu *cpu, const struct paging_state *state)
+{
+    const struct mmu *mmu = cpu->mmu;
+
+    if (mmu->mode == MODE_NESTED) {
+        cpu->hardware = (struct mmu_hardware){
+            .nested = true,
+            .nested_layout = mmu->nested.layout,
+            .nested_root = pointer_to_hpa(mmu->nested.root),
+        };
+        /* These tables never change, but an earlier VM's may have stood at the same address. */
+        mmu_add_duties(cpu, MMU_FLUSH_NESTED);
+    }
+    load_state(cpu, state);
+}
+
+void mmu_observe(struct mmu_cpu *cpu, const struct paging_state *state)
+{
+    if (same_paging_mode(&cpu->walker.state, state)) {
+        cpu->walker.state = *state;
+        hash_tlb_flush_all(cpu->hash_tlb);
+    } else {
+        load_state(cpu, state);
+    }
+}
+
+void mmu_set_state(struct mmu_cpu *cpu, const struct paging_state *state)
+{
+    if (same_paging_mode(&cpu->walker.state, state) && same_root(&cpu->walker.state, state))
+        cpu->walker.state = *state;
+    else
+        load_state(cpu, state);
+}
+
+/* The shadow takes every CR3 load for a flush, whatever CR3_NO_FLUSH says. So it has nothing to do
+ * when the guest invalidates a PCID other than the current one. */
+static void flush_non_global(struct mmu_cpu *cpu)
+{
+    hash_tlb_flush_non_global(cpu->hash_tlb);
+    if (cpu->hardware.shadowed)
+        shadow_load_root(cpu);
+    else
+        mmu_add_duties(cpu, MMU_FLUSH_NON_GLOBAL);
+}
+
+void mmu_load_cr3(struct mmu_cpu *cpu, u64 cr3, const u64 pdpte[PDPTES])
+{
+    cpu->walker.state.cr3 = cr3 & ~CR3_NO_FLUSH;
+    if (cpu->walker.format == PAGING_PAE)
+        for (unsigned i = 0; i < PDPTES; i++)
+            cpu->walker.state.pdpte[i] = pdpte[i];
+    cpu->counters.cr3_loads++;
+    if (!cpu->hardware.shadowed) {
+        mmu_add_duties(cpu, MMU_LOAD_HARDWARE);
+        if (cr3 & CR3_NO_FLUSH) {
+            hash_tlb_flush_non_global(cpu->hash_tlb);
+            return;
+        }
+    }
+    flush_non_global(cpu);
+}
+
+void mmu_invlpg(struct mmu_cpu *cpu, gva_t gva)
+{
+    cpu->counters.invalidations++;
+    hash_tlb_flush_page(cpu->hash_tlb, gva);
+    if (cpu->hardware.shadowed)
+        shadow_invlpg(cpu, gva);
+    else
+        flush_page(cpu, gva);
+}
+
+void mmu_invpcid(struct mmu_cpu *cpu, unsigned type, unsigned pcid, gva_t gva)
+{
+    const struct paging_state *state = &cpu->walker.state;
+    bool current = pcid == (state->cr4 & CR4_PCIDE ? state->cr3 & CR3_PCID : 0);
+
+    if (type == INVPCID_ADDRESS && current) {
+        mmu_invlpg(cpu, gva);
+        return;
+    }
+    cpu->counters.invalidations++;
+    if (type == INVPCID_ALL) {
+        hash_tlb_flush_all(cpu->hash_tlb);
+        mmu_add_duties(cpu, MMU_FLUSH_ALL);
+    }
+    if (type >= INVPCID_ALL || current || !cpu->hardware.shadowed)
+        flush_non_global(cpu);
+}
+
+enum fault_action mmu_page_fault(struct mmu_cpu *cpu, struct fault *fault)
+{
+    return shadow_page_fault(cpu, fault);
+}
+
+enum fault_action mmu_nested_fault(struct mmu_cpu *cpu, struct fault *fault)
+{
+    if (guest_map_offset(&cpu->mmu->map, fault->gpa) == GUEST_NOT_RAM) {
+        cpu->counters.mmio_faults++;
+        return FAULT_MMIO;
+    }
+    return cpu->mmu->mode == MODE_SHADOW ? shadow_nested_fault(cpu, fault) : FAULT_RESUME;
+}
+
+void mmu_allow_write(struct mmu_cpu *cpu, const struct fault *fault)
+{
+    shadow_allow_write(cpu, fault);
+}
+
+unsigned mmu_shadow_walk(struct mmu_cpu *cpu, gva_t gva, u64 entries[WALK_LEVELS])
+{
+    return cpu->mmu->mode == MODE_SHADOW ? shadow_walk(cpu, gva, entries) : 0;
+}
+
+void mmu_audit(struct mmu *mmu)
+{
+    shadow_audit(mmu);
+}

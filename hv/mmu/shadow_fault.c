@@ -1,0 +1,215 @@
+/* Page faults under shadow paging. A fault is the guest's own (true), a write to a guarded table
+ * (trace), an access to a device, or only a miss in the shadow (hidden). */
+#include "mmu/flush.h"
+#include "mmu/hash_tlb.h"
+#include "mmu/shadow_table.h"
+
+/* Prefetch goes outwards from a fault until it has passed this many entries with nothing new. */
+#define PREFETCH_GAP 2
+#define PREFILL_GAP  16 /* in a table that was empty */
+
+#define NO_IDLE_FAULT GVA(UINT64_MAX)
+
+/* An access that the guest's tables allow, to RAM. */
+struct miss {
+    u64 address; /* what indexes the shadow tables */
+    u64 gpa;
+    unsigned access;
+    bool insist; /* emulation has failed: the processor itself must be able to make the access */
+};
+
+enum outcome {
+    MENDED,
+    NOTHING_TO_MEND,
+    NEEDS_EMULATION
+};
+
+static ALWAYS_INLINE void prefetch_towards(struct shadow *shadow, struct shadow_table *table,
+                                           unsigned index, int step, unsigned gap)
+{
+    u64 wanted = PTE_PRESENT | PTE_ACCESSED | (table->level > 1 ? PTE_LARGE : 0);
+
+    for (unsigned left = gap; left && (index += (unsigned)step) < TABLE_ENTRIES; left--) {
+        u64 source = entry_source(table, index);
+
+        if ((source & wanted) == wanted && source != table->sources[index]) {
+            entry_fill(shadow, table, index, source, LINK_NEVER);
+            shadow->holder->counters.prefetched++;
+            left = gap + 1;
+        }
+    }
+}
+
+static void prefetch(struct shadow *shadow, struct shadow_table *table, unsigned index)
+{
+    unsigned gap = table->count == 1 && shadow_uses(shadow, MMU_PREFILL) ? PREFILL_GAP
+                   : shadow_uses(shadow, MMU_PREFETCH)                   ? PREFETCH_GAP
+                                                                         : 0;
+
+    prefetch_towards(shadow, table, index, 1, gap);
+    prefetch_towards(shadow, table, index, -1, gap);
+}
+
+/* Builds the path to the table whose entry maps `address`. It reads the guest's entries again
+ * rather than trust the walk, made without the lock. NULL: the guest has changed them since. */
+static struct shadow_table *build_path(struct shadow *shadow, u64 address, bool *mended)
+{
+    struct shadow_table *table = root_for(shadow->holder->shadow, address);
+
+    while (table && table->level > 1) {
+        unsigned index = level_index(address, table->level);
+        u64 entry = entry_load(&table->entries[index]);
+
+        table->writes = 0;
+        if ((entry & (PTE_PRESENT | PTE_LARGE | SHADOW_TO_DIRECT)) != PTE_PRESENT) {
+            u64 old = entry;
+
+            entry_fill(shadow, table, index, entry_source(table, index), LINK_ALWAYS);
+            entry = entry_load(&table->entries[index]);
+            *mended |= ((entry ^ old) & ~PTE_ACCESSED) != 0;
+            if (!entry)
+                return NULL;
+            if (entry & PTE_LARGE)
+                break;
+        }
+        table = table_below(shadow, entry);
+    }
+    return table;
+}
+
+/* With CR0.WP clear the supervisor may write a read-only user page, and no one entry says that. So
+ * the entry takes turns: the supervisor's and writable, or the user's and read-only. SMAP cannot
+ * see a page in the first form, so there it is used only for a write that cannot be emulated. */
+static bool allow_supervisor_write(struct shadow *shadow, struct shadow_table *table,
+                                   unsigned index, const struct miss *miss)
+{
+    u64 entry = entry_load(&table->entries[index]);
+
+    if ((miss->access & (PF_WRITE | PF_USER)) != PF_WRITE ||
+        (entry & (PTE_USER | SHADOW_MAY_WRITE)) != PTE_USER)
+        return true;
+    if (table->role & ROLE_SMAP && !miss->insist)
+        return false;
+    entry_open_to_supervisor(shadow, table, index);
+    return true;
+}
+
+static enum outcome fill_shadow(struct shadow *shadow, const struct miss *miss)
+{
+    bool mended = false;
+    struct shadow_table *table = build_path(shadow, miss->address, &mended);
+
+    if (!table)
+        return MENDED;
+
+    unsigned index = level_index(miss->address, table->level);
+
+    if (table->level == 1) {
+        u64 old = entry_load(&table->entries[index]);
+
+        entry_fill(shadow, table, index, entry_source(table, index), LINK_NEVER);
+        if (unlikely(table->role & ROLE_NO_WP) &&
+            !allow_supervisor_write(shadow, table, index, miss))
+            return NEEDS_EMULATION;
+        mended |= ((entry_load(&table->entries[index]) ^ old) & ~PTE_ACCESSED) != 0;
+        table->writes = table->rent = 0;
+    }
+    prefetch(shadow, table, index);
+    return mended ? MENDED : NOTHING_TO_MEND;
+}
+
+static enum outcome handle_miss(struct mmu_cpu *cpu, const struct miss *miss)
+{
+    struct shadow *shadow = shadow_lock(cpu);
+    enum outcome outcome = NEEDS_EMULATION;
+
+    sync_limit_unsynced(shadow);
+
+    bool traced = miss->access & PF_WRITE && frame_is_guarded(shadow, miss->gpa);
+
+    if (traced && miss->insist)
+        sync_release(shadow, shadows_of(shadow, miss->gpa));
+    if (!traced || miss->insist || trace_give_way(shadow, miss->gpa)) {
+        sync_upper_tables(shadow);
+        pool_make_room(shadow);
+        outcome = fill_shadow(shadow, miss);
+    }
+    shadow_unlock(shadow);
+    if (!miss->insist)
+        ++*(traced ? &cpu->counters.trace_faults : &cpu->counters.hidden_faults);
+    return traced && outcome == NOTHING_TO_MEND ? MENDED : outcome;
+}
+
+/* A page fault invalidates what the TLB holds for its address, and the shadow is part of that. */
+static enum fault_action true_fault(struct mmu_cpu *cpu, struct fault *fault, u32 error_code)
+{
+    hash_tlb_flush_page(cpu->hash_tlb, fault->gva);
+    if (fault->error_code & PF_PRESENT ||
+        atomic_load_explicit(&cpu->mmu->shadow->upper_unsynced, memory_order_relaxed))
+        shadow_invlpg(cpu, fault->gva);
+    fault->error_code = error_code;
+    cpu->counters.true_faults++;
+    return FAULT_INJECT;
+}
+
+/* The shadow already allows the access. Either the TLB is behind it, and a flush helps; or the
+ * fault repeats, because SMAP forbids an implicit access, which RFLAGS.AC does not exempt and which
+ * the error code does not tell from an explicit one. */
+static enum fault_action idle_fault(struct mmu_cpu *cpu, struct fault *fault, unsigned access)
+{
+    struct walk walk;
+    bool repeated = cpu->shadow->idle_fault.addr == fault->gva.addr;
+
+    cpu->shadow->idle_fault = repeated ? NO_IDLE_FAULT : fault->gva;
+    if (repeated && fault->error_code & PF_PRESENT &&
+        walk_guest(&cpu->walker, fault->gva, (access & ~ACCESS_SMAP_EXEMPT) | ACCESS_PEEK, &walk) ==
+            WALK_FAULT)
+        return true_fault(cpu, fault, walk.error_code);
+    flush_page(cpu, fault->gva);
+    return FAULT_RESUME;
+}
+
+enum fault_action shadow_page_fault(struct mmu_cpu *cpu, struct fault *fault)
+{
+    unsigned access = (fault->error_code & (PF_WRITE | PF_USER | PF_FETCH)) |
+                      (fault->smap_exempt ? ACCESS_SMAP_EXEMPT : 0);
+    struct walk walk;
+    enum walk_result result = walk_guest(&cpu->walker, fault->gva, access, &walk);
+
+    if (result == WALK_FAULT)
+        return true_fault(cpu, fault, walk.error_code);
+    fault->gpa = walk.gpa;
+    if (unlikely(result == WALK_TABLE_NOT_RAM))
+        return FAULT_TABLE_NOT_RAM;
+    if (unlikely(guest_map_offset(cpu->walker.map, walk.gpa) == GUEST_NOT_RAM)) {
+        hash_tlb_insert(cpu->hash_tlb, &cpu->walker, fault->gva, &walk);
+        cpu->counters.mmio_faults++;
+        return FAULT_MMIO;
+    }
+    switch (handle_miss(cpu, &(struct miss){fault->gva.addr, walk.gpa.addr, access, false})) {
+    case NEEDS_EMULATION:
+        hash_tlb_insert(cpu->hash_tlb, &cpu->walker, fault->gva, &walk);
+        return FAULT_EMULATE;
+    case NOTHING_TO_MEND:
+        return idle_fault(cpu, fault, access);
+    default:
+        cpu->shadow->idle_fault = NO_IDLE_FAULT;
+        return FAULT_RESUME;
+    }
+}
+
+/* A nested fault invalidates the TLB's entry for its address, so a repeat needs no flush here. */
+enum fault_action shadow_nested_fault(struct mmu_cpu *cpu, const struct fault *fault)
+{
+    struct miss miss = {fault->gpa.addr, fault->gpa.addr, fault->error_code & PF_WRITE, false};
+
+    return handle_miss(cpu, &miss) == NEEDS_EMULATION ? FAULT_EMULATE : FAULT_RESUME;
+}
+
+void shadow_allow_write(struct mmu_cpu *cpu, const struct fault *fault)
+{
+    struct miss miss = {cpu->hardware.nested ? fault->gpa.addr : fault->gva.addr, fault->gpa.addr,
+                        fault->error_code & (PF_WRITE | PF_USER), true};
+
+    handle_miss(cpu, &miss);
+}

@@ -1,0 +1,286 @@
+/* The shadow MMU's data, shared by the shadow_*.c files.
+ *
+ * Shadow tables are a cache of the guest's, shared by all of a VM's vCPUs under one lock. Each
+ * shadow entry is made from one guest entry, its *source*, which is kept beside it.
+ *
+ *  1. An entry is present only if its source was present, valid and accessed. It is writable only
+ *     if its source was dirty too. So the guest's accessed and dirty bits are set by our walker,
+ *     exactly when the processor would have set them.
+ *  2. A guest table that has a shadow is *guarded* or *unsynchronised*. No shadow entry and no TLB
+ *     lets the guest write a guarded table, so we see each write and its sources are current.
+ *  3. An unsynchronised table may be stale only as a TLB may. It is compared with the guest's at
+ *     an invalidation that covers it, and before a new path leads to it. Upper tables are
+ *     unsynchronised only when a write to one cannot be emulated.
+ *  4. Every writable entry is named by the frame that it maps, or else that frame is `crowded` and
+ *     the entry's table is in the `untracked` set. A frame may also name entries that are gone.
+ *  5. A dropped table is not used again until every vCPU has flushed: a paging-structure cache may
+ *     still point to it, and would read a page's address there as a table's.
+ *  6. When a guest page that is held in pieces loses its entry, every vCPU flushes everything,
+ *     since the guest will invalidate one address of it only.
+ *
+ * shadow_audit.c checks 1, 2 and 4; the model test checks the rest by their effects. */
+#pragma once
+
+#include "lib/spinlock.h"
+#include "mmu/shadow.h"
+
+/* Bit 11 is free for software in paging entries and in both nested formats. */
+#define SHADOW_MAY_WRITE BIT(11) /* in a page's entry: writable, unless the frame is guarded */
+#define SHADOW_TO_DIRECT BIT(11) /* in a link: the table below is direct */
+
+/* All that decides what a guest table's entries mean. A guest table has one shadow per role. */
+enum role {
+    ROLE_LEVEL = 0x7,
+    ROLE_PART = 0x18,     /* which half or quarter of a 32-bit table, which has 1,024 entries */
+    ROLE_DIRECT = 1 << 5, /* no guest table: pieces of one large page, or of unpaged memory */
+    ROLE_NESTED = 1 << 6, /* direct, with entries in the nested format */
+    ROLE_32BIT = 1 << 7,
+    ROLE_PSE = 1 << 8,
+    ROLE_PAE = 1 << 9,
+    ROLE_NXE = 1 << 10,
+    /* The processor always runs with CR0.WP set. For a guest that clears it, links grant all and
+     * a page's entry holds the rights of the whole path, so these become part of the role. */
+    ROLE_NO_WP = 1 << 11,
+    ROLE_SMEP = 1 << 12,
+    ROLE_SMAP = 1 << 13,
+    ROLE_READ_ONLY = 1 << 14,
+    ROLE_SUPERVISOR = 1 << 15,
+    ROLE_NO_EXECUTE = 1 << 16,
+};
+
+#define ROLE_PART_SHIFT 3
+#define PRESENT_WORDS   (TABLE_ENTRIES / 64)
+
+/* Entry `index` of table number n is *slot* n * 512 + index. Table 0 is not used. */
+typedef u32 slot_t;
+
+enum table_set_name {
+    SET_UNSYNCED,
+    SET_UNTRACKED,
+    TABLE_SETS
+};
+
+struct shadow_table {
+    u64 *entries;
+    u64 *sources;      /* 0 for an absent entry */
+    const void *guest; /* the first guest entry that this table covers; NULL if direct */
+    u64 origin;        /* the guest table's address; if direct, the source of entry 0 */
+    u64 reserved;      /* bits that make a source invalid */
+    u64 present[PRESENT_WORDS];
+    struct shadow_table *next; /* another shadow of the same guest table; or the next free one */
+    u32 role;
+    slot_t first_slot;
+    slot_t parent_slots; /* of all links to it, XORed: so exact while there is one */
+    u32 parents;
+    u32 loads;                /* vCPUs whose root it is */
+    u32 position[TABLE_SETS]; /* in each set, from 1; 0: not a member */
+    u32 rent;                 /* spent on resyncs since the guest last changed it */
+    u32 writes;               /* trapped since a fault last passed through it */
+    u16 count;                /* of present entries */
+    u8 level;
+    bool live, guarded;
+};
+
+/* Removal moves the last member into the gap, so iterate from the end: see for_each_member. */
+struct table_set {
+    struct shadow_table **member;
+    u32 count;
+};
+
+#define WRITER_SLOTS 3
+
+/* One for each 4 KiB of guest memory. Nothing here is cleared when tables go: each field is checked
+ * against the pool before it is believed, which is what lets shadow_reset take constant time. */
+struct frame {
+    u32 table : 31; /* the number of its first shadow, if it is a guest table */
+    u32 crowded : 1;
+    slot_t writer[WRITER_SLOTS];
+};
+
+/* One for each 2 MiB. */
+struct region {
+    struct frame large; /* the writers that map it whole */
+    u64 generation;     /* `guarded` counts only if this is the pool's */
+    u32 guarded;        /* frames */
+};
+
+struct shadow {
+    struct spinlock lock;
+    struct mmu_cpu *holder;
+    struct mmu *mmu;
+    struct guest_map map; /* copies, to save a load on every use */
+    struct mmu_options options;
+
+    u64 *entries; /* indexed by slot */
+    struct shadow_table *tables;
+    u32 capacity, used; /* tables from `used` up have not been handed out since the last reset */
+    struct shadow_table *free, *retired; /* retired ones await a flush: invariant 5 */
+    u32 available;                       /* free, or never used */
+    u32 retired_count, flushed_count;    /* the oldest `flushed_count` have had it */
+    u32 eviction_hand;
+    u64 generation;
+
+    struct frame *frames;
+    struct region *regions;
+    struct table_set set[TABLE_SETS];
+    atomic_bool upper_unsynced; /* false only if no upper table is; read without the lock */
+    u64 changes;                /* to present entries: a TLB may hold what they were */
+
+    void *pool; /* the allocation with entries, sources, tables and sets */
+    u64 pool_size;
+};
+
+#define ROOT_TAGS 64
+
+struct shadow_cpu {
+    struct shadow_table *root[PDPTES]; /* one in a four-level format, else one per gigabyte */
+    bool four_level;
+    u32 root_role;
+    u64 *pdpt;                     /* a page below 4 GiB, for the processor's CR3 under PAE */
+    slot_t tagged_root[ROOT_TAGS]; /* by hardware PCID */
+    u64 changes_flushed;           /* `shadow.changes` at the last flush for a CR3 load */
+    gva_t idle_fault;              /* the last page fault that found nothing to mend */
+};
+
+#define for_each_member(table, set)                                                                \
+    for (u32 position_ = (set)->count;                                                             \
+         (position_ = MIN(position_, (set)->count)) && ((table) = (set)->member[--position_]);)
+
+#define for_each_entry(index, table)                                                               \
+    for (unsigned word_ = 0, bit_ = 0; word_ < PRESENT_WORDS; word_++)                             \
+        for_each_bit (bit_, (table)->present[word_])                                               \
+            if ((index) = word_ * 64 + bit_, true)
+
+static inline struct shadow *shadow_lock(struct mmu_cpu *cpu)
+{
+    struct shadow *shadow = cpu->mmu->shadow;
+
+    spin_lock(&shadow->lock);
+    shadow->holder = cpu;
+    return shadow;
+}
+
+static inline void shadow_unlock(struct shadow *shadow)
+{
+    spin_unlock(&shadow->lock);
+}
+
+static inline bool shadow_uses(const struct shadow *shadow, enum mmu_technique technique)
+{
+    return mmu_uses(&shadow->options, technique);
+}
+
+static inline struct shadow_table *table_of_slot(const struct shadow *shadow, slot_t slot)
+{
+    return &shadow->tables[slot / TABLE_ENTRIES];
+}
+
+static inline bool entry_is_link(unsigned level, u64 entry)
+{
+    return level > 1 && (entry & (PTE_PRESENT | PTE_LARGE)) == PTE_PRESENT;
+}
+
+static inline struct shadow_table *table_below(const struct shadow *shadow, u64 link)
+{
+    return &shadow
+                ->tables[((link & PTE_ADDRESS) - pointer_to_hpa(shadow->entries).addr) / PAGE_SIZE];
+}
+
+/* Other cores' processors walk the tables while we write them. */
+static inline void entry_store(u64 *entry, u64 value)
+{
+    atomic_store_explicit((_Atomic u64 *)entry, value, memory_order_release);
+}
+
+static inline u64 entry_load(const u64 *entry)
+{
+    return atomic_load_explicit((const _Atomic u64 *)entry, memory_order_acquire);
+}
+
+/* The first shadow of the guest table at `gpa`, which is RAM; NULL if it has none. */
+static inline struct shadow_table *shadows_of(const struct shadow *shadow, u64 gpa)
+{
+    u32 number = shadow->frames[gpa / PAGE_SIZE].table;
+
+    if (likely(!number) || number >= shadow->used)
+        return NULL;
+
+    struct shadow_table *table = &shadow->tables[number];
+
+    return table->guest && table->origin == align_down(gpa, PAGE_SIZE) ? table : NULL;
+}
+
+static inline bool frame_is_guarded(const struct shadow *shadow, u64 gpa)
+{
+    const struct shadow_table *table = shadows_of(shadow, gpa);
+
+    return table && table->guarded;
+}
+
+static inline bool region_is_guarded(const struct shadow *shadow, u64 gpa)
+{
+    const struct region *region = &shadow->regions[gpa / LARGE_PAGE_SIZE];
+
+    return region->generation == shadow->generation && region->guarded;
+}
+
+static inline struct shadow_table *root_for(const struct shadow_cpu *cpu, u64 address)
+{
+    return cpu->root[cpu->four_level ? 0 : (u32)address >> 30];
+}
+
+/* shadow_pool.c: the tables' memory. */
+#define TABLES_PER_STEP 4 /* the most that one fault or one CR3 load makes */
+void pool_make_room(struct shadow *shadow);
+struct shadow_table *pool_take(struct shadow *shadow);
+void pool_retire(struct shadow *shadow, struct shadow_table *table);
+/* Flushes every vCPU now, so that the tables retired so far can be used again. */
+void pool_shootdown(struct shadow *shadow);
+void set_add(struct shadow *shadow, enum table_set_name name, struct shadow_table *table);
+void set_remove(struct shadow *shadow, enum table_set_name name, struct shadow_table *table);
+
+/* shadow_table.c: making, finding and dropping tables. */
+struct shadow_table *table_find(const struct shadow *shadow, u64 gpa, u32 role);
+/* `origin` is as in the structure. The holder's paging mode is the one in `role`. */
+struct shadow_table *table_make(struct shadow *shadow, u64 origin, u32 role);
+/* Whether it can be dropped without a search for its parents. */
+bool table_is_droppable(const struct shadow_table *table);
+void table_drop(struct shadow *shadow, struct shadow_table *table);
+/* Drops `table` if it is empty, and then each table above that this leaves empty. */
+void table_prune(struct shadow *shadow, struct shadow_table *table);
+
+/* shadow_entry.c: one entry from its source. */
+enum link_effort {
+    LINK_NEVER,
+    LINK_IF_SHADOWED, /* to a table that exists */
+    LINK_ALWAYS,      /* makes the table below; may drop others, `table` among them */
+};
+u64 entry_source(const struct shadow_table *table, unsigned index);
+void entry_clear(struct shadow *shadow, struct shadow_table *table, unsigned index);
+void entry_link(struct shadow *shadow, struct shadow_table *table, unsigned index, u64 source,
+                struct shadow_table *child);
+void entry_fill(struct shadow *shadow, struct shadow_table *table, unsigned index, u64 source,
+                enum link_effort effort);
+/* Without CR0.WP: makes a read-only user page writable, and the supervisor's alone. */
+void entry_open_to_supervisor(struct shadow *shadow, struct shadow_table *table, unsigned index);
+
+/* shadow_guard.c: write protection. */
+/* `mapping` is the entry's address and PTE_LARGE. */
+void guard_note_writer(struct shadow *shadow, struct frame *frame, struct shadow_table *table,
+                       unsigned index, u64 mapping);
+bool guard_names_writer(const struct frame *frame, slot_t slot);
+/* Takes write access from the frame at `gpa`; TLBs keep it until pool_shootdown. */
+void guard_frame(struct shadow *shadow, u64 gpa);
+void unguard_frame(struct shadow *shadow, u64 gpa);
+
+/* shadow_sync.c: unsynchronised tables. `first` is the first shadow of a guest table. */
+void sync_release(struct shadow *shadow, struct shadow_table *first);
+void sync_begin_guarding(struct shadow *shadow, struct shadow_table *first);
+void sync_finish_guarding(struct shadow *shadow);
+void sync_limit_unsynced(struct shadow *shadow);
+void sync_upper_tables(struct shadow *shadow);
+void sync_below(struct shadow *shadow, const struct shadow_table *ancestor);
+void sync_for_cr3_load(struct shadow *shadow);
+
+/* shadow_trace.c: the guest wants to write the guarded frame at `gpa`. True if it now may. */
+bool trace_give_way(struct shadow *shadow, u64 gpa);
