@@ -56,7 +56,7 @@ struct sampler_cpu {
     enum exit_kind kind; /* of the exit in hand */
     u64 edge;            /* the TSC at the latest entry or exit */
     u64 guest_cycles;
-    u64 last_run; /* from the latest entry to its exit */
+    u64 shortest_run; /* from an entry to its exit */
     struct {
         u64 exits, cycles;
     } spent[EXIT_KINDS]; /* ordinary cycles include time halted */
@@ -107,10 +107,11 @@ static inline void sampler_enter_guest(struct sampler_cpu *cpu)
 
 static inline void sampler_leave_guest(struct sampler_cpu *cpu)
 {
-    u64 now = clock_tsc();
+    u64 now = clock_tsc(), run = now - cpu->edge;
 
-    cpu->last_run = now - cpu->edge;
-    cpu->guest_cycles += cpu->last_run;
+    if (unlikely(run < cpu->shortest_run))
+        cpu->shortest_run = run;
+    cpu->guest_cycles += run;
     cpu->edge = now;
 }
 

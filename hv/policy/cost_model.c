@@ -50,13 +50,6 @@ static u64 refill_price(const struct cost_model *model, const struct sample *sam
                : product(count(sample, SAMPLE_EXIT_PRICE), (u64)EVENT_EXITS * REFILL_EVENTS, 1);
 }
 
-/* Entries and exits fall within the guest's cycles, because the clock is read outside them. */
-static u64 transition_cycles(const struct sample *sample)
-{
-    return MIN(product(count(sample, SAMPLE_PAGING_EXITS), count(sample, SAMPLE_EXIT_PRICE), 1),
-               count(sample, SAMPLE_CYCLES));
-}
-
 /* ---- Shadow paging: exits ---- */
 
 /* After a switch, what the guest's events do not explain is put down to the refill: for as long as
@@ -94,7 +87,7 @@ static u64 shadow_cost(struct cost_model *model, const struct sample *sample, u6
     if (sample->mode == MODE_NESTED)
         return product(events(sample), event_price(model, sample), 1);
 
-    u64 spent = count(sample, SAMPLE_PAGING_CYCLES) + transition_cycles(sample);
+    u64 spent = count(sample, SAMPLE_PAGING_CYCLES);
     if (model->refilling)
         spent -= follow_refill(model, sample, spent, busy);
     if (!model->refilling)
@@ -119,10 +112,10 @@ static struct progress progress_of(const struct sample *sample)
     u64 walking = count(sample, SAMPLE_WALK_CYCLES);
 
     return (struct progress){
-        .periods = 1,
+        .timed_walks = walking != 0,
         .instructions = count(sample, SAMPLE_INSTRUCTIONS),
         .walks = count(sample, SAMPLE_WALKS),
-        .cycles = walking ? walking : count(sample, SAMPLE_CYCLES) - transition_cycles(sample),
+        .cycles = walking ? walking : count(sample, SAMPLE_CYCLES),
     };
 }
 
@@ -132,7 +125,8 @@ static void learn_walk_price(struct cost_model *model, const struct sample *samp
 {
     struct progress *before = &model->before_switch, *after = &model->after_switch;
 
-    if (model->refilling || after->periods++ >= COMPARISON_PERIODS)
+    if (model->refilling || after->periods++ >= COMPARISON_PERIODS ||
+        model->latest.timed_walks != before->timed_walks)
         return;
     after->instructions += model->latest.instructions;
     after->walks += model->latest.walks;

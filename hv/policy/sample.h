@@ -12,7 +12,7 @@ enum counter_source {
     COUNTER_SOURCES
 };
 
-/* Counts are sums over the sampled vCPUs. Cycles are those of the TSC. */
+/* Counts are sums over the sampled vCPUs. */
 enum sample_field {
     SAMPLE_PERIOD_NS,
     SAMPLE_INSTRUCTIONS,
@@ -25,7 +25,7 @@ enum sample_field {
     SAMPLE_EXITS,         /* less those made for sampling */
     SAMPLE_FIXED_FAULTS,  /* that only shadow paging has: hidden faults and table writes */
     SAMPLE_PAGING_EXITS,  /* that only shadow paging has */
-    SAMPLE_PAGING_CYCLES, /* spent in the hypervisor on those */
+    SAMPLE_PAGING_CYCLES, /* spent on those, with the entry and the exit */
     /* The rest are not counts, but prices measured on this machine. */
     SAMPLE_EXIT_PRICE, /* cycles for an entry and an exit, with nothing between them */
     SAMPLE_WALK_PRICE, /* cycles that the nested tables are expected to add to a walk */

@@ -27,7 +27,8 @@ struct dpms_state {
 /* What the guest got done, by the hardware counters. */
 struct progress {
     u64 periods, instructions, walks;
-    u64 cycles; /* in page walks if those are counted, else all in the guest */
+    u64 cycles; /* in page walks if `timed_walks`, else all in the guest */
+    bool timed_walks;
 };
 
 /* The prices that `adaptive` has learnt, all in cycles. */

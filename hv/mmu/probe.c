@@ -1,0 +1,231 @@
+/* The probe's nested tables, and its two ways of sampling accessed bits. */
+#include "mmu/probe.h"
+
+#include "mmu/shadow_table.h"
+
+#define MAX_LEAVES 512
+#define TABLE_SKEW 37 /* between the entries sampled in neighbouring tables; odd */
+#define ROUND_SKEW 53 /* likewise in successive rounds */
+
+enum pass {
+    CLEAR,
+    COUNT
+};
+
+static unsigned first_sampled(const struct probe *probe, u64 table, unsigned stride)
+{
+    return (unsigned)(table * TABLE_SKEW + (u64)probe->round * ROUND_SKEW) & (stride - 1);
+}
+
+/* ---- Nested paging ---- */
+
+static const struct nested_format *format_of(const struct probe *probe)
+{
+    return probe->mmu->settings.nested_format;
+}
+
+static u64 tables_for(u64 entries)
+{
+    return align_up(entries, TABLE_ENTRIES) / TABLE_ENTRIES;
+}
+
+static u64 link_to(const struct probe *probe, const u64 *table)
+{
+    return pointer_to_hpa(table).addr | format_of(probe)->table_flags | format_of(probe)->accessed;
+}
+
+/* The entry for the first page of `region`. */
+static u64 page_entry(const struct probe *probe, u64 region)
+{
+    const struct nested_format *format = format_of(probe);
+
+    return (region * LARGE_PAGE_SIZE + probe->mmu->map.offset[region]) | format->page_flags |
+           format->accessed | format->dirty;
+}
+
+/* The region that is number `index` among those of RAM. */
+static u64 ram_region(const struct probe *probe, u64 index)
+{
+    u64 low = probe->mmu->map.low_size / LARGE_PAGE_SIZE;
+
+    return index < low ? index : index - low + GUEST_HIGH_START / LARGE_PAGE_SIZE;
+}
+
+static void aim_leaf(struct probe *probe, u64 leaf)
+{
+    u64 first = leaf * probe->ram_regions / probe->leaf_count;
+    u64 group = (leaf + 1) * probe->ram_regions / probe->leaf_count - first;
+    u64 region =
+        ram_region(probe, first + (leaf + probe->next_to_move / probe->leaf_count) % group);
+    u64 *entries = probe->leaves + leaf * TABLE_ENTRIES, entry = page_entry(probe, region);
+
+    for (unsigned i = 0; i < TABLE_ENTRIES; i++)
+        entries[i] = entry + i * PAGE_SIZE;
+    probe->directory[region] = link_to(probe, entries);
+    probe->region_of_leaf[leaf] = (u32)region;
+}
+
+/* Moves as many entries as a round samples. */
+static void move_leaves(struct probe *probe)
+{
+    if (probe->leaf_count == probe->ram_regions)
+        return;
+    for (unsigned moved = 0; moved < TABLE_ENTRIES / probe->stride; moved++) {
+        u64 leaf = probe->next_to_move++ % probe->leaf_count, old = probe->region_of_leaf[leaf];
+
+        probe->directory[old] = page_entry(probe, old) | PTE_LARGE;
+        aim_leaf(probe, leaf);
+    }
+}
+
+static bool build_tables(struct probe *probe, struct error *error)
+{
+    u64 directories = tables_for(probe->mmu->map.regions), pointers = tables_for(directories);
+
+    probe->size = (1 + pointers + directories + probe->leaf_count) * PAGE_SIZE +
+                  align_up(probe->leaf_count * sizeof(u32), PAGE_SIZE);
+    probe->root = memory_alloc(probe->size, PAGE_SIZE, MEMORY_ANYWHERE);
+    if (!probe->root)
+        return fail(error, "no_memory", "too little memory for %lu KiB of sampling tables",
+                    probe->size / KIB);
+
+    u64 *pointer_tables = probe->root + TABLE_ENTRIES;
+    probe->directory = pointer_tables + pointers * TABLE_ENTRIES;
+    probe->leaves = probe->directory + directories * TABLE_ENTRIES;
+    probe->region_of_leaf = (u32 *)(probe->leaves + probe->leaf_count * TABLE_ENTRIES);
+
+    for (u64 i = 0; i < pointers; i++)
+        probe->root[i] = link_to(probe, pointer_tables + i * TABLE_ENTRIES);
+    for (u64 i = 0; i < directories; i++)
+        pointer_tables[i] = link_to(probe, probe->directory + i * TABLE_ENTRIES);
+    for (u64 i = 0; i < probe->ram_regions; i++)
+        probe->directory[ram_region(probe, i)] =
+            page_entry(probe, ram_region(probe, i)) | PTE_LARGE;
+    for (u64 leaf = 0; leaf < probe->leaf_count; leaf++)
+        aim_leaf(probe, leaf);
+    return true;
+}
+
+static ALWAYS_INLINE u64 scan_nested(const struct probe *probe, enum pass pass)
+{
+    u64 accessed = format_of(probe)->accessed, hits = 0;
+    unsigned stride = probe->stride;
+
+    for (u64 leaf = 0, leaves = probe->leaf_count; leaf < leaves; leaf++) {
+        u64 *table = probe->leaves + leaf * TABLE_ENTRIES;
+
+        for (u64 *entry = table + first_sampled(probe, leaf, stride); entry < table + TABLE_ENTRIES;
+             entry += stride) {
+            if (pass == CLEAR)
+                *entry &= ~accessed;
+            else
+                hits += *entry & accessed;
+        }
+    }
+    return hits / accessed * stride * probe->ram_regions / probe->leaf_count;
+}
+
+static void use_tables(struct mmu_cpu *cpu, const u64 *root, enum nested_layout layout)
+{
+    cpu->hardware.nested_root = pointer_to_hpa(root);
+    cpu->hardware.nested_layout = layout;
+    atomic_fetch_or(&cpu->duties, MMU_LOAD_HARDWARE | MMU_FLUSH_NESTED);
+}
+
+/* ---- Shadow paging ---- */
+
+/* Nothing is flushed, so a bit that is set again shows a real TLB miss. */
+static ALWAYS_INLINE u64 scan_shadow(const struct probe *probe, struct mmu_cpu *cpu, enum pass pass)
+{
+    struct shadow *shadow = shadow_lock(cpu);
+    u64 hits = 0;
+
+    for (u32 number = 1; number < shadow->used; number++) {
+        const struct shadow_table *table = &shadow->tables[number];
+        u64 touched = PTE_PRESENT | PTE_ACCESSED | (table->level > 1 ? PTE_LARGE : 0);
+
+        if (!table->live || table->role & ROLE_NESTED)
+            continue;
+        for (unsigned i = first_sampled(probe, number, PROBE_STRIDE); i < TABLE_ENTRIES;
+             i += PROBE_STRIDE) {
+            if ((entry_load(&table->entries[i]) & touched) != touched)
+                continue;
+            if (pass == CLEAR)
+                atomic_fetch_and((_Atomic u64 *)&table->entries[i], ~PTE_ACCESSED);
+            hits++;
+        }
+    }
+    shadow_unlock(shadow);
+    return hits * PROBE_STRIDE / probe->sharers;
+}
+
+static unsigned count_sharers(const struct mmu *mmu)
+{
+    unsigned others = 0;
+
+    for (unsigned i = 0; i < mmu->settings.vcpus; i++)
+        others += atomic_load_explicit(&mmu->cpus[i]->in_guest, memory_order_relaxed);
+    return 1 + others;
+}
+
+/* ---- Both ---- */
+
+bool probe_create(struct probe *probe, struct mmu *mmu, bool for_nested, struct error *error)
+{
+    const struct nested_format *format = mmu->settings.nested_format;
+    u64 regions = (mmu->map.low_size + mmu->map.high_size) / LARGE_PAGE_SIZE;
+
+    *probe = (struct probe){
+        .mmu = mmu,
+        .ram_regions = regions,
+        .leaf_count = MIN(regions, MAX_LEAVES),
+        .stride = PROBE_STRIDE,
+    };
+    /* The less of memory the leaves cover, the more of their entries are sampled. */
+    while (probe->stride > 1 && probe->stride * regions > PROBE_STRIDE * probe->leaf_count)
+        probe->stride /= 2;
+    if (!for_nested || !format || !format->accessed ||
+        (probe->leaf_count < regions && format->largest_page < LARGE_PAGE_SIZE))
+        return true;
+    return build_tables(probe, error);
+}
+
+void probe_destroy(struct probe *probe)
+{
+    if (probe->root)
+        memory_free(probe->root, probe->size);
+    probe->root = NULL;
+}
+
+bool probe_begin(struct probe *probe, struct mmu_cpu *cpu)
+{
+    enum paging_mode mode = probe->mmu->mode;
+
+    if ((mode == MODE_NESTED && !probe->root) || atomic_exchange(&probe->taken, true))
+        return false;
+    probe->mode = mode;
+    probe->round++;
+    if (mode == MODE_SHADOW) {
+        probe->sharers = count_sharers(probe->mmu);
+        scan_shadow(probe, cpu, CLEAR);
+    } else {
+        move_leaves(probe);
+        scan_nested(probe, CLEAR);
+        use_tables(cpu, probe->root, NESTED_FOUR_LEVEL);
+    }
+    return true;
+}
+
+u64 probe_pages(struct probe *probe, struct mmu_cpu *cpu)
+{
+    return probe->mode == MODE_SHADOW ? scan_shadow(probe, cpu, COUNT) : scan_nested(probe, COUNT);
+}
+
+void probe_end(struct probe *probe, struct mmu_cpu *cpu)
+{
+    const struct nested_tables *usual = &probe->mmu->nested;
+
+    if (probe->root && cpu->hardware.nested_root.addr == pointer_to_hpa(probe->root).addr)
+        use_tables(cpu, usual->root, usual->layout);
+    atomic_store(&probe->taken, false);
+}

@@ -1,0 +1,40 @@
+/* The counters of one core: the Intel and AMD drivers, which differ only in their registers. */
+#pragma once
+
+#include "lib/error.h"
+#include "pmu/events.h"
+
+struct counter {
+    u32 select_msr; /* 0 for a fixed counter */
+    u32 count_msr;  /* 0: this event is not counted */
+    u64 select;
+    u64 mask; /* of the bits that the counter has */
+    u64 last;
+};
+
+struct counters {
+    const struct pmu_model *model;
+    struct pmu_identity identity;
+    struct counter counter[PMU_EVENTS];
+    u64 enable; /* a bit for each counter in use, as the global control register has them */
+};
+
+/* Counts since the last reading. Walk cycles may be SAMPLE_UNKNOWN. */
+struct counter_reading {
+    u64 instructions, cycles, walks, walk_cycles;
+    bool walk_cycles_scaled; /* up from the kinds of walk that had a counter */
+};
+
+/* This core's. */
+struct pmu_identity pmu_identify(void);
+
+/* Assigns events to counters; touches no register. */
+bool counters_plan(struct counters *counters, const struct pmu_identity *identity,
+                   struct error *error);
+/* Whether the counters are free, and advance while the host runs. Leaves them stopped. */
+bool counters_check(struct counters *counters, struct error *error);
+
+/* Counts guests only. On Intel, that takes loading `enable` into the global control at entry. */
+bool counters_start(struct counters *counters, struct error *error);
+struct counter_reading counters_read(struct counters *counters);
+void counters_stop(const struct counters *counters);

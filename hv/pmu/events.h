@@ -1,0 +1,44 @@
+/* Which events count page walks on which processor, from Intel's perfmon tables and AMD's
+ * programming references. A model that is not listed gets no events, never guessed ones. */
+#pragma once
+
+#include "lib/types.h"
+
+enum pmu_vendor {
+    PMU_OTHER,
+    PMU_INTEL,
+    PMU_AMD
+};
+
+/* One core, by its own CPUID: the cores of a hybrid processor differ. */
+struct pmu_identity {
+    enum pmu_vendor vendor;
+    unsigned family, model;
+    bool efficiency_core;
+    unsigned version; /* of Intel's architectural monitoring; 2 for AMD's PerfMonV2 */
+    unsigned counters, width;
+    unsigned fixed_counters, fixed_width;
+};
+
+/* In the order in which they get counters. */
+enum pmu_event {
+    PMU_CYCLES,
+    PMU_LOAD_WALKS, /* all data walks, where there is no event for stores */
+    PMU_STORE_WALKS,
+    PMU_FETCH_WALKS,
+    PMU_INSTRUCTIONS,
+    PMU_LOAD_WALK_CYCLES,
+    PMU_NESTED_WALK_CYCLES, /* only where the other three leave those out */
+    PMU_STORE_WALK_CYCLES,
+    PMU_FETCH_WALK_CYCLES,
+    PMU_EVENTS
+};
+
+struct pmu_model {
+    const char *name;
+    unsigned usable_counters; /* the first this many can count these events */
+    u32 select[PMU_EVENTS];   /* event, unit mask and counter mask, in place; 0: none */
+};
+
+/* NULL for an unknown model. */
+const struct pmu_model *pmu_find_model(const struct pmu_identity *identity);
