@@ -4,9 +4,10 @@
 #include "lib/string.h"
 #include "pmu/pmu.h"
 
-#define SCATTER      UINT64_C(0x9e3779b97f4a7c15) /* 2^64 over the golden ratio */
-#define RECENT_EXITS 32 /* an exit lasts no longer than this many bare ones, unless it is a halt   \
-                         */
+#define SCATTER UINT64_C(0x9e3779b97f4a7c15) /* 2^64 over the golden ratio */
+#define RECENT_EXITS                                                                               \
+    32 /* an exit lasts no longer than this many bare ones, unless it is a halt                    \
+        */
 #define SAMPLE_COUNTS SAMPLE_EXIT_PRICE
 
 static void read_totals(const struct meter *meter, u64 total[SAMPLE_FIELDS])

@@ -9,6 +9,7 @@
 #define MEASURE_FACTOR       3              /* how much longer than the warm-up the count takes */
 #define SHORTEST_WARM        (20 * NS_PER_US)
 #define WARM_PERIOD_PART     16 /* the longest warm-up is this part of a period */
+#define FIRST_WARM           (200 * NS_PER_US)
 #define WARM_GROWTH          4
 #define LONGEST_REST_PERIODS 32
 #define CACHED_WALK_CYCLES   64 /* the most that a walk costs when its entries are in the caches */
@@ -125,7 +126,7 @@ void pressure_start(struct meter *meter)
     struct pressure *pressure = &meter->pressure;
 
     pressure->timer.expire = next_step;
-    set_warm_time(meter, pressure->warm_ns);
+    set_warm_time(meter, pressure->warm_ns ? pressure->warm_ns : FIRST_WARM);
     if (!pressure->timer.armed)
         rest(meter, 0);
 }

@@ -129,11 +129,21 @@ bool sampler_set_fault_counter(struct sampler_cpu *cpu, gpa_t gpa, u64 size)
     return true;
 }
 
+static void clear_period(struct window *window)
+{
+    memset(window->seen, 0, sizeof window->seen);
+    memset(window->guessed, 0, sizeof window->guessed);
+    window->was_closed = false;
+}
+
 void window_start(struct meter *meter)
 {
-    meter->window.reopen.expire = reopen;
-    if (meter->window.fault_counter)
-        advance_fault_counter(&meter->window);
+    struct window *window = &meter->window;
+
+    window->reopen.expire = reopen;
+    clear_period(window);
+    if (window->fault_counter)
+        advance_fault_counter(window);
     open_window(meter);
 }
 
@@ -154,9 +164,8 @@ void window_collect(struct meter *meter, struct sample *part)
     for (unsigned event = 0; event < WATCHED_EVENTS; event++) {
         part->value[fields[event]] = window->seen[event] + window->guessed[event];
         part->estimated |= (u32)window->was_closed << fields[event];
-        window->seen[event] = window->guessed[event] = 0;
     }
-    window->was_closed = false;
+    clear_period(window);
     if (window->fault_counter) {
         part->value[SAMPLE_GUEST_FAULTS] = advance_fault_counter(window);
         part->estimated &= ~(1U << SAMPLE_GUEST_FAULTS);

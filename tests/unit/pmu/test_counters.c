@@ -1,0 +1,169 @@
+/* The drivers, against made-up registers. */
+#include "unit.h"
+
+#include <string.h>
+
+#include "host/cpu.h"
+#include "pmu/counters.h"
+#include "pmu/pmu.h"
+
+#define INTEL_COUNT    0x0c1
+#define INTEL_SELECT   0x186
+#define FIXED_COUNT    0x309
+#define FIXED_CONTROL  0x38d
+#define GLOBAL_CONTROL 0x38f
+#define AMD_SELECT     0xc0010000
+#define AMD_COUNT      0xc0010004
+#define MSR(number)    registers[(number) % COUNT_OF(registers)]
+
+static const struct pmu_identity haswell = {PMU_INTEL, 6, 0x3c, false, 3, 4, 48, 3, 48};
+static const struct pmu_identity zen = {PMU_AMD, 0x17, 1, false, 1, 4, 48, 0, 0};
+
+static struct pmu_identity identity;
+static u64 registers[0x400];
+static bool faulting, frozen;
+static struct counters counters;
+static struct error error;
+
+struct pmu_identity pmu_identify(void)
+{
+    return identity;
+}
+
+static bool counts_in_host(u32 msr)
+{
+    if (msr == FIXED_COUNT || msr == FIXED_COUNT + 1)
+        return MSR(FIXED_CONTROL) && MSR(GLOBAL_CONTROL) & BIT(32 + msr - FIXED_COUNT);
+    return msr >= AMD_COUNT && (MSR(msr - 4) & (BIT(22) | BIT(40))) == BIT(22);
+}
+
+bool cpu_try_read_msr(u32 msr, u64 *value)
+{
+    if (!frozen && counts_in_host(msr))
+        MSR(msr) += 100000;
+    *value = MSR(msr);
+    return !faulting;
+}
+
+bool cpu_try_write_msr(u32 msr, u64 value)
+{
+    MSR(msr) = value;
+    return !faulting;
+}
+
+static void power_on(const struct pmu_identity *processor)
+{
+    identity = *processor;
+    memset(registers, 0, sizeof registers);
+    faulting = frozen = false;
+}
+
+static void start(void)
+{
+    assert_true(counters_plan(&counters, &identity, &error));
+    assert_true(counters_start(&counters, &error));
+}
+
+static void assert_falls_back(const char *why)
+{
+    assert_true(pmu_init(COUNTERS_CHOICE_AUTO, &error));
+    assert_int_equal(pmu_source(), COUNTERS_SOFT);
+    assert_non_null(strstr(pmu_source_reason(), why));
+    assert_false(pmu_init(COUNTERS_CHOICE_HARDWARE, &error));
+    assert_non_null(strstr(error.message, why));
+}
+
+static void counters_that_count_are_used_and_left_stopped(void **state)
+{
+    (void)state;
+    power_on(&haswell);
+    assert_true(pmu_init(COUNTERS_CHOICE_HARDWARE, &error));
+    assert_int_equal(pmu_source(), COUNTERS_INTEL);
+    assert_int_equal(MSR(GLOBAL_CONTROL) | MSR(FIXED_CONTROL) | MSR(INTEL_SELECT), 0);
+    power_on(&zen);
+    assert_true(pmu_init(COUNTERS_CHOICE_AUTO, &error));
+    assert_int_equal(pmu_source(), COUNTERS_AMD);
+    assert_int_equal(MSR(AMD_SELECT) | MSR(AMD_SELECT + 3), 0);
+    assert_true(pmu_init(COUNTERS_CHOICE_SOFT, &error));
+    assert_int_equal(pmu_source(), COUNTERS_SOFT);
+}
+
+static void all_others_fall_back_and_say_why(void **state)
+{
+    (void)state;
+    power_on(&haswell);
+    frozen = true;
+    assert_falls_back("do not count");
+    faulting = true;
+    assert_falls_back("faults");
+    power_on(&haswell);
+    MSR(INTEL_SELECT + 1) = BIT(22);
+    assert_falls_back("firmware is using counter register 0x187");
+    assert_int_equal(MSR(INTEL_SELECT + 1), BIT(22));
+    identity.counters = 2;
+    assert_falls_back("too few");
+    identity.version = 0;
+    assert_falls_back("CPUID offers no");
+    identity.model = 0xee;
+    assert_falls_back("model 0xee");
+}
+
+static void only_the_guest_is_counted(void **state)
+{
+    (void)state;
+    power_on(&zen);
+    start();
+    for (unsigned i = 0; i < 4; i++)
+        assert_true(MSR(AMD_SELECT + i) & BIT(40));
+    assert_int_equal(counters_read(&counters).instructions, 0);
+
+    power_on(&haswell);
+    MSR(GLOBAL_CONTROL) = 0xf; /* as after reset */
+    start();
+    assert_int_equal(MSR(GLOBAL_CONTROL), 0);
+    assert_int_equal(counters.enable, 0x30000000f);
+}
+
+static void counts_survive_wrapping(void **state)
+{
+    (void)state;
+    power_on(&haswell);
+    MSR(FIXED_COUNT) = BIT(48) - 5;
+    MSR(INTEL_COUNT) = BIT(48) - 1;
+    start();
+    MSR(FIXED_COUNT) = 7;
+    MSR(INTEL_COUNT) = 2;
+
+    struct counter_reading reading = counters_read(&counters);
+    assert_int_equal(reading.instructions, 12);
+    assert_int_equal(reading.walks, 3);
+}
+
+static void the_cycles_of_load_walks_stand_for_all_only_if_they_are_most(void **state)
+{
+    (void)state;
+    power_on(&haswell);
+    start();
+    MSR(INTEL_COUNT) += 75;
+    MSR(INTEL_COUNT + 1) += 25;
+    MSR(INTEL_COUNT + 3) += 3000;
+
+    struct counter_reading reading = counters_read(&counters);
+    assert_int_equal(reading.walk_cycles, 4000);
+    assert_true(reading.walk_cycles_scaled);
+    MSR(INTEL_COUNT + 1) += 25;
+    assert_int_equal(counters_read(&counters).walk_cycles, SAMPLE_UNKNOWN);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(counters_that_count_are_used_and_left_stopped),
+        cmocka_unit_test(all_others_fall_back_and_say_why),
+        cmocka_unit_test(only_the_guest_is_counted),
+        cmocka_unit_test(counts_survive_wrapping),
+        cmocka_unit_test(the_cycles_of_load_walks_stand_for_all_only_if_they_are_most),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,179 @@
+/* `adaptive` in a closed loop with a made-up machine, whose true costs it is not told. */
+#include "feed.h"
+
+#include <string.h>
+
+#define PERIOD 1e7 /* cycles */
+
+/* Per instruction. */
+struct program {
+    double cycles, walks, faults;
+};
+
+struct machine {
+    double exit, walk; /* true costs: an exit with its handling, and what nesting adds to a walk */
+    double refill;
+    bool counters;
+};
+
+struct load {
+    const struct program *phase[2];
+    double phase_length; /* in instructions */
+    unsigned phases;
+};
+
+struct outcome {
+    double cycles;
+    unsigned switches;
+};
+
+static const struct program scattered = {8, 0.06, 1e-7}, forking = {1, 0.001, 2e-4};
+static const struct program boundary = {2, 0.01, 1e-4}, computing = {1, 0, 0};
+
+static double cycles_per_instruction(const struct machine *machine, const struct program *program,
+                                     enum paging_mode mode)
+{
+    return program->cycles + (mode == MODE_NESTED ? program->walks * machine->walk
+                                                  : program->faults * 2 * machine->exit);
+}
+
+/* Runs for a period, or to the end, and returns the cycles that took. */
+static double run_period(const struct machine *machine, const struct load *load, double *done,
+                         double refill, struct sample *sample)
+{
+    double cycles = refill, paging = refill, start_at = *done, walks = 0, faults = 0;
+
+    while (cycles < PERIOD && *done < load->phases * load->phase_length) {
+        const struct program *program = load->phase[(unsigned)(*done / load->phase_length) % 2];
+        double step = 10000;
+
+        cycles += step * cycles_per_instruction(machine, program, sample->mode);
+        walks += step * program->walks;
+        faults += step * program->faults;
+        *done += step;
+    }
+    if (sample->mode == MODE_SHADOW)
+        paging += faults * 2 * machine->exit;
+    sample->value[SAMPLE_INSTRUCTIONS] =
+        machine->counters ? (u64)(*done - start_at) : SAMPLE_UNKNOWN;
+    sample->value[SAMPLE_CYCLES] = (u64)(cycles - paging);
+    sample->value[SAMPLE_WALKS] = (u64)walks;
+    sample->value[SAMPLE_GUEST_FAULTS] = (u64)faults;
+    sample->value[SAMPLE_PAGING_CYCLES] = (u64)paging;
+    sample->value[SAMPLE_EXIT_PRICE] = 1000;
+    sample->value[SAMPLE_WALK_PRICE] = 30;
+    return cycles;
+}
+
+static struct outcome run(const struct machine *machine, const struct load *load,
+                          enum paging_mode mode, bool deciding)
+{
+    struct outcome outcome = {0};
+    double done = 0, refill = 0;
+
+    start("adaptive", NULL, NULL);
+    while (done < load->phases * load->phase_length) {
+        struct sample sample = {.mode = mode};
+
+        outcome.cycles += run_period(machine, load, &done, refill * 0.75, &sample);
+        refill *= 0.25;
+        if (strcmp(feed(&sample), "stay") != 0 && deciding) {
+            mode = mode == MODE_NESTED ? MODE_SHADOW : MODE_NESTED;
+            refill = mode == MODE_SHADOW ? machine->refill : 0;
+            outcome.switches++;
+        }
+    }
+    return outcome;
+}
+
+/* From both starting modes, against the better fixed mode. */
+static void assert_within(const struct machine *machine, const struct load *load, double ratio,
+                          unsigned most_switches)
+{
+    double nested = run(machine, load, MODE_NESTED, false).cycles;
+    double shadow = run(machine, load, MODE_SHADOW, false).cycles;
+
+    for (unsigned mode = 0; mode < PAGING_MODES; mode++) {
+        struct outcome outcome = run(machine, load, mode, true);
+
+        if (outcome.cycles > ratio * MIN(nested, shadow) || outcome.switches > most_switches)
+            fail_msg("exit %g, walk %g, from %s: %g cycles and %u switches; nested %g, shadow %g",
+                     machine->exit, machine->walk, paging_mode_name(mode), outcome.cycles,
+                     outcome.switches, nested, shadow);
+    }
+}
+
+static struct load steady(const struct program *program)
+{
+    return (struct load){{program, program}, 250 * PERIOD / program->cycles, 1};
+}
+
+static void steady_programs_end_in_the_better_mode_whatever_the_costs(void **state)
+{
+    const struct program *programs[] = {&scattered, &forking, &boundary};
+
+    (void)state;
+    for (unsigned exit = 1000; exit <= 4000; exit *= 2)
+        for (unsigned walk = 20; walk <= 80; walk *= 2)
+            for (unsigned i = 0; i < COUNT_OF(programs); i++) {
+                struct load load = steady(programs[i]);
+
+                assert_within(&(struct machine){exit, walk, 4e6, true}, &load, 1.02, 4);
+            }
+}
+
+static void clear_cases_need_no_counters(void **state)
+{
+    const struct machine soft = {2000, 40, 4e6, false};
+    struct load load = steady(&scattered);
+
+    (void)state;
+    assert_within(&soft, &load, 1.01, 1);
+    load = steady(&forking);
+    assert_within(&soft, &load, 1.01, 1);
+    load = steady(&computing);
+    assert_within(&soft, &load, 1, 0);
+}
+
+static void long_phases_beat_both_fixed_modes(void **state)
+{
+    const struct program fork_heavy = {8, 0.001, 2e-3};
+    const struct load load = {{&scattered, &fork_heavy}, 50 * PERIOD / 8, 4};
+
+    (void)state;
+    assert_within(&(struct machine){2000, 60, 4e6, true}, &load, 0.87, 4);
+    assert_within(&(struct machine){2000, 60, 4e6, false}, &load, 0.87, 4);
+}
+
+static void short_phases_do_not_make_it_oscillate(void **state)
+{
+    const struct program fork_heavy = {8, 0.001, 2e-3};
+
+    (void)state;
+    for (unsigned periods = 1; periods <= 4; periods++) {
+        struct load load = {{&scattered, &fork_heavy}, periods * PERIOD / 8, 240 / periods};
+
+        assert_within(&(struct machine){2000, 40, 4e6, true}, &load, 1.03, 8);
+    }
+}
+
+static void a_refill_of_many_periods_is_waited_for(void **state)
+{
+    struct load load = steady(&scattered);
+
+    (void)state;
+    assert_within(&(struct machine){2000, 40, 1.2e7, false}, &load, 1.02, 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(steady_programs_end_in_the_better_mode_whatever_the_costs),
+        cmocka_unit_test(clear_cases_need_no_counters),
+        cmocka_unit_test(long_phases_beat_both_fixed_modes),
+        cmocka_unit_test(short_phases_do_not_make_it_oscillate),
+        cmocka_unit_test(a_refill_of_many_periods_is_waited_for),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

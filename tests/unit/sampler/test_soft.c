@@ -1,0 +1,308 @@
+/* The `soft` source, on the real MMU, with a made-up processor that runs a made-up guest. Time is
+ * simulated, at one cycle a nanosecond. */
+#include "unit.h"
+
+#include <string.h>
+
+#include "host/core.h"
+#include "pmu/meter.h"
+
+#define PERIOD     (10 * NS_PER_MS)
+#define EXIT_PRICE 2000
+#define DATA_START (16 * MIB)
+#define DATA_SIZE  (256 * MIB)
+#define TIMERS     4
+
+enum pattern {
+    RANDOM,
+    SEQUENTIAL,
+    SMALL
+};
+
+struct guest {
+    enum pattern pattern;
+    u64 step_cycles;     /* between accesses */
+    u64 steps_per_fault; /* 0: none */
+};
+
+static const struct nested_format npt = {7, 7, PTE_ACCESSED, PTE_DIRTY, HUGE_PAGE_SIZE};
+
+static struct mmu mmu;
+static struct mmu_cpu mmu_cpu;
+static struct sampler sampler;
+static struct sampler_cpu cpu;
+static struct timer *timers[TIMERS];
+static u64 now, samples, watched;
+static struct sample sum;
+
+u64 clock_now(void)
+{
+    return now;
+}
+
+u64 clock_tsc_hz(void)
+{
+    return NS_PER_SECOND;
+}
+
+unsigned core_current(void)
+{
+    return 0;
+}
+
+void core_kick(unsigned core)
+{
+    (void)core;
+}
+
+void timer_start(struct timer *timer, u64 deadline)
+{
+    unsigned i = 0;
+
+    while (timers[i] && timers[i] != timer)
+        i++;
+    timers[i] = timer;
+    /* The probe paces itself by the real TSC, which must not decide how often it runs here. */
+    timer->deadline =
+        timer == &cpu.meter->pressure.timer ? MIN(deadline, now + PERIOD / 2) : deadline;
+    timer->armed = true;
+}
+
+void timer_cancel(struct timer *timer)
+{
+    timer->armed = false;
+}
+
+static void update_controls(struct sampler_cpu *changed)
+{
+    assert_ptr_equal(changed, &cpu);
+}
+
+static void sampled(struct sampler *source, const struct sample *sample,
+                    const struct verdict *verdict)
+{
+    (void)source, (void)verdict;
+    if (sample->value[SAMPLE_WALKS] == SAMPLE_UNKNOWN)
+        return;
+    samples++;
+    for (unsigned field = 0; field < SAMPLE_FIELDS; field++)
+        sum.value[field] += sample_count(sample, field);
+    sum.estimated |= sample->estimated;
+}
+
+static u64 *guest_entry(u64 gpa)
+{
+    return guest_map_pointer(&mmu.map, GPA(gpa));
+}
+
+/* One to one, in 4 KiB pages; the tables are pages 1 to 3 and the second 2 MiB. */
+static void make_guest_tables(void)
+{
+    u64 flags = PTE_PRESENT | PTE_WRITABLE | PTE_ACCESSED | PTE_DIRTY;
+
+    *guest_entry(PAGE_SIZE) = 2 * PAGE_SIZE | flags;
+    *guest_entry(2 * PAGE_SIZE) = 3 * PAGE_SIZE | flags;
+    for (u64 page = 0; page < (DATA_START + DATA_SIZE) / PAGE_SIZE; page++) {
+        *guest_entry(3 * PAGE_SIZE + page / 512 * 8) = (2 * MIB + page / 512 * PAGE_SIZE) | flags;
+        *guest_entry(2 * MIB + page * 8) = page * PAGE_SIZE | flags;
+    }
+}
+
+static bool walk_tables(u64 table, u64 address)
+{
+    for (unsigned shift = 39;; shift -= 9) {
+        u64 *entry = (u64 *)hpa_to_pointer(HPA(table & PTE_ADDRESS)) + (address >> shift & 511);
+
+        if (!(*entry & PTE_PRESENT))
+            return false;
+        table = *entry |= PTE_ACCESSED;
+        if (shift == PAGE_SHIFT || table & PTE_LARGE) {
+            assert_ptr_equal(hpa_to_pointer(HPA((table & PTE_ADDRESS) + address % BIT(shift))),
+                             guest_map_pointer(&mmu.map, GPA(address)));
+            return true;
+        }
+    }
+}
+
+static void touch(u64 address)
+{
+    if (mmu.mode == MODE_NESTED)
+        assert_true(walk_tables(mmu_cpu.hardware.nested_root.addr, address));
+    else
+        while (!walk_tables(mmu_cpu.hardware.cr3, address))
+            assert_int_equal(mmu_page_fault(&mmu_cpu, &(struct fault){.gva = GVA(address)}),
+                             FAULT_RESUME);
+}
+
+static void boot(enum paging_mode mode, u64 memory, u64 nested_page, bool tracing)
+{
+    static const struct sampler_ops ops = {update_controls, sampled};
+    const struct mmu_settings settings = {.memory = memory,
+                                          .vcpus = 1,
+                                          .limits = {.address_bits = 48},
+                                          .nested_format = &npt,
+                                          .nested_page = nested_page};
+    const struct paging_state state = {.cr0 = CR0_PE | CR0_PG | CR0_WP,
+                                       .cr3 = PAGE_SIZE,
+                                       .cr4 = CR4_PAE,
+                                       .efer = EFER_LME | EFER_LMA};
+    struct error error;
+
+    memset((void *)timers, 0, sizeof timers);
+    sum = (struct sample){0};
+    samples = watched = 0;
+    assert_true(mmu_create(&mmu, &settings, mode, &error));
+    assert_true(mmu_add_cpu(&mmu, &mmu_cpu, 0, 0, &error));
+    make_guest_tables();
+    mmu_attach(&mmu_cpu, &state);
+    for (u64 offset = 0; offset < DATA_SIZE; offset += PAGE_SIZE)
+        touch(DATA_START + offset);
+    assert_true(sampler_create(&sampler, &ops, &mmu, &error));
+    sampler_add_cpu(&sampler, &cpu, 0);
+    cpu.shortest_run = EXIT_PRICE;
+    sampler_configure(&sampler, &(struct sampler_settings){.period_ns = PERIOD, .tracing = tracing},
+                      true);
+    sampler_cpu_attach(&cpu);
+}
+
+static void shut_down(void)
+{
+    sampler_cpu_detach(&cpu);
+    for (unsigned i = 0; i < TIMERS; i++)
+        assert_true(!timers[i] || !timers[i]->armed);
+    assert_false(cpu.watching);
+    sampler_destroy(&sampler);
+    mmu_destroy(&mmu);
+}
+
+static u64 offset_at(enum pattern pattern, u64 step)
+{
+    u64 random = step * 0x9e3779b97f4a7c15;
+
+    random = (random ^ random >> 32) * 0x9e3779b97f4a7c15 >> 32;
+    if (pattern == SEQUENTIAL)
+        return step * 64 % DATA_SIZE;
+    return random % (pattern == RANDOM ? DATA_SIZE : 2 * MIB);
+}
+
+static void pass(u64 cycles)
+{
+    now += cycles;
+    cpu.guest_cycles += cycles;
+}
+
+static void run(const struct guest *guest, u64 periods)
+{
+    for (u64 step = 1, end = now + periods * PERIOD; now < end; step++) {
+        touch(DATA_START + offset_at(guest->pattern, step));
+        pass(guest->step_cycles);
+        if (guest->steps_per_fault && step % guest->steps_per_fault == 0 && cpu.watching) {
+            pass(EXIT_PRICE);
+            cpu.edge = clock_tsc();
+            sampler_saw(&cpu, WATCHED_FAULT);
+            watched++;
+        }
+        for (unsigned i = 0; i < TIMERS && timers[i]; i++)
+            if (timers[i]->armed && timers[i]->deadline <= now) {
+                timers[i]->armed = false;
+                timers[i]->expire(timers[i]);
+            }
+    }
+}
+
+/* Estimated walks in a thousand accesses. */
+static u64 walk_rate(enum paging_mode mode, u64 memory, u64 nested_page, enum pattern pattern)
+{
+    const struct guest guest = {pattern, 200, 0};
+
+    boot(mode, memory, nested_page, true);
+    run(&guest, 12);
+    assert_true(samples >= 10);
+    assert_true(sum.estimated & BIT(SAMPLE_WALKS));
+    shut_down();
+    return sum.value[SAMPLE_WALKS] * guest.step_cycles * 1000 / sum.value[SAMPLE_CYCLES];
+}
+
+static void random_is_told_from_sequential_in_every_configuration(void **state)
+{
+    static const struct {
+        enum paging_mode mode;
+        u64 memory, nested_page;
+    } machines[] = {
+        {MODE_NESTED, 512 * MIB, PAGE_SIZE},
+        {MODE_NESTED, 512 * MIB, LARGE_PAGE_SIZE},
+        {MODE_NESTED, 6 * GIB, HUGE_PAGE_SIZE},
+        {MODE_SHADOW, 512 * MIB, 0},
+    };
+
+    (void)state;
+    for (unsigned i = 0; i < COUNT_OF(machines); i++) {
+        u64 rate[3];
+
+        for (unsigned pattern = RANDOM; pattern <= SMALL; pattern++)
+            rate[pattern] =
+                walk_rate(machines[i].mode, machines[i].memory, machines[i].nested_page, pattern);
+        assert_in_range(rate[RANDOM], 300, 3000);  /* truly 977 */
+        assert_in_range(rate[SEQUENTIAL], 0, 100); /* truly 16 */
+        assert_in_range(rate[SMALL], 0, 100);      /* truly 0 */
+    }
+}
+
+static void rare_faults_are_counted_exactly(void **state)
+{
+    (void)state;
+    boot(MODE_NESTED, 512 * MIB, 0, true);
+    run(&(struct guest){SMALL, 1000, 0}, 2);
+    run(&(struct guest){SMALL, 1000, 4000}, 5);
+    shut_down();
+    assert_int_equal(sum.value[SAMPLE_GUEST_FAULTS], 12);
+    assert_false(sum.estimated & BIT(SAMPLE_GUEST_FAULTS));
+}
+
+static void frequent_faults_are_estimated_from_a_few(void **state)
+{
+    (void)state;
+    boot(MODE_NESTED, 512 * MIB, 0, true);
+    run(&(struct guest){SMALL, 1000, 10}, 50);
+    shut_down();
+    assert_in_range(sum.value[SAMPLE_GUEST_FAULTS] / samples, 850, 1150);
+    assert_true(sum.estimated & BIT(SAMPLE_GUEST_FAULTS));
+    assert_in_range(watched, 16, 500);
+}
+
+static void the_guests_own_fault_counter_is_believed(void **state)
+{
+    (void)state;
+    boot(MODE_NESTED, 512 * MIB, 0, true);
+    assert_false(sampler_set_fault_counter(&cpu, GPA(512 * MIB), 8));
+    assert_false(sampler_set_fault_counter(&cpu, GPA(LARGE_PAGE_SIZE - 4), 8));
+    assert_false(sampler_set_fault_counter(&cpu, GPA(0), 2));
+    *guest_entry(0) = UINT32_MAX - 2;
+    assert_true(sampler_set_fault_counter(&cpu, GPA(0), 4));
+    run(&(struct guest){SMALL, 1000, 10}, 3);
+    *guest_entry(0) = 4;
+    shut_down();
+    assert_int_equal(sum.value[SAMPLE_GUEST_FAULTS], 7);
+}
+
+static void nothing_runs_while_the_mode_is_held_and_nobody_traces(void **state)
+{
+    (void)state;
+    boot(MODE_NESTED, 512 * MIB, 0, false);
+    assert_null(timers[0]);
+    assert_false(cpu.watching);
+    shut_down();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_is_told_from_sequential_in_every_configuration),
+        cmocka_unit_test(rare_faults_are_counted_exactly),
+        cmocka_unit_test(frequent_faults_are_estimated_from_a_few),
+        cmocka_unit_test(the_guests_own_fault_counter_is_believed),
+        cmocka_unit_test(nothing_runs_while_the_mode_is_held_and_nobody_traces),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
