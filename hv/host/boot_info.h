@@ -17,10 +17,11 @@ struct boot_file {
 
 enum boot_memory_kind {
     BOOT_MEMORY_FREE,
-    BOOT_MEMORY_TAKEN, /* RAM that holds the hypervisor, its files or the firmware's tables */
+    BOOT_MEMORY_TAKEN,    /* RAM that holds the hypervisor, its files or the firmware's tables */
+    BOOT_MEMORY_RESERVED, /* not to be touched */
 };
 
-/* Ranges come in any order. Where they overlap, taken wins. */
+/* Ranges come in any order. Where they overlap, free loses. */
 struct boot_range {
     u64 start;
     u64 end;
@@ -59,6 +60,9 @@ struct boot_info {
     struct boot_file files[BOOT_MAX_FILES];
     unsigned file_count;
 };
+
+/* The file whose name is the same path as `name`, however each is spelt; NULL if there is none. */
+const struct boot_file *boot_find_file(const struct boot_info *boot, const char *name);
 
 /* Called with interrupts off, in long mode, once the firmware is done with. */
 _Noreturn void host_main(struct boot_info *boot);

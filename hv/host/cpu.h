@@ -87,6 +87,8 @@ static inline void cpu_write_xcr0(u64 value)
     __asm__ volatile("xsetbv" : : "c"(0), "a"((u32)value), "d"((u32)(value >> 32)));
 }
 
+_Noreturn void cpu_call_on_stack(void (*function)(void), void *top);
+
 static inline _Noreturn void cpu_halt_forever(void)
 {
     for (;;)

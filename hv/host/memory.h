@@ -23,3 +23,6 @@ static inline hpa_t pointer_to_hpa(const void *pointer)
 void *memory_alloc(u64 size, u64 alignment, unsigned flags);
 void memory_free(void *memory, u64 size);
 u64 memory_free_bytes(void);
+
+/* Zeroes a large range. Unlike memset, it keeps taking serial input meanwhile. */
+void memory_clear(void *memory, u64 size);

@@ -21,6 +21,8 @@ struct serial_config {
     u32 baud; /* 0: what SPCR says, else SERIAL_DEFAULT_BAUD */
 };
 
+/* Starts on the configured port if it exists, else on any, without interrupts. For early errors. */
+void serial_init(const struct serial_config *config);
 /* Moves the line to the configured port and turns its interrupts on. Until then, and after a
  * failure, output goes to the port that SERIAL_AUTO finds. */
 bool serial_open(const struct serial_config *config, struct error *error);
@@ -33,6 +35,9 @@ void serial_listen(struct work *work);
 
 /* Input that is not read stays queued; when the queue is full the sender is held back. */
 size_t serial_read(void *bytes, size_t size);
+/* Moves input from the UART to the queue. Work that keeps core_poll waiting for longer than a
+ * millisecond calls this meanwhile; on other cores than 0 it does nothing. */
+void serial_keep_up(void);
 /* How often the UART has lost input all the same. */
 u64 serial_overruns(void);
 

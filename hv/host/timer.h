@@ -13,3 +13,6 @@ struct timer {
 /* `deadline` is on clock_now's scale. Starting an armed timer moves it. */
 void timer_start(struct timer *timer, u64 deadline);
 void timer_cancel(struct timer *timer);
+
+/* For core_poll, after the timer's interrupt. */
+void timer_run_expired(void);

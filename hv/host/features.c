@@ -1,0 +1,177 @@
+/* Reads CPUID (Intel SDM vol. 2A, "CPUID"; AMD APM vol. 3, appendix E). */
+#include "host/features.h"
+
+#include "lib/string.h"
+
+#define LEAF_BASIC        0x1U
+#define LEAF_STRUCTURED   0x7U
+#define LEAF_TOPOLOGY     0xbU
+#define LEAF_XSAVE        0xdU
+#define LEAF_HYBRID       0x1aU
+#define LEAF_EXTENDED     0x80000000U
+#define LEAF_EXTENDED_1   0x80000001U
+#define LEAF_BRAND        0x80000002U
+#define LEAF_SIZES        0x80000008U
+#define LEAF_SVM          0x8000000aU
+#define LEAF_AMD_TOPOLOGY 0x8000001eU
+
+#define TOPOLOGY_LEVELS 8
+#define LEVEL_THREAD    1
+#define ALL             UINT32_MAX
+
+enum {
+    EAX,
+    EBX,
+    ECX,
+    EDX
+};
+
+static const struct {
+    u32 leaf;
+    u8 word;
+    u8 bit;
+} feature_bits[] = {
+    [FEATURE_MCE] = {LEAF_BASIC, EDX, 7},
+    [FEATURE_X2APIC] = {LEAF_BASIC, ECX, 21},
+    [FEATURE_TSC_DEADLINE] = {LEAF_BASIC, ECX, 24},
+    [FEATURE_XSAVE] = {LEAF_BASIC, ECX, 26},
+    [FEATURE_RDRAND] = {LEAF_BASIC, ECX, 30},
+    [FEATURE_TSC_ADJUST] = {LEAF_STRUCTURED, EBX, 1},
+    [FEATURE_NX] = {LEAF_EXTENDED_1, EDX, 20},
+    [FEATURE_HUGE_PAGES] = {LEAF_EXTENDED_1, EDX, 26},
+    [FEATURE_HYBRID] = {LEAF_STRUCTURED, EDX, 15},
+    [FEATURE_AMD_TOPOLOGY] = {LEAF_EXTENDED_1, ECX, 22},
+};
+
+/* The words that hold feature bits, and in `lacking` the bits that some core does not have. */
+static struct shared_leaf {
+    u32 leaf;
+    u32 subleaf; /* ALL: the leaf has none */
+    struct cpuid flags;
+    struct cpuid lacking;
+} shared_leaves[] = {
+    {LEAF_BASIC, ALL, .flags = {0, 0, ALL, ALL}},
+    {LEAF_STRUCTURED, 0, .flags = {0, ALL, ALL, ALL}},
+    {LEAF_STRUCTURED, 1, .flags = {ALL, ALL, ALL, ALL}},
+    {LEAF_XSAVE, 0, .flags = {ALL, 0, 0, ALL}},
+    {LEAF_XSAVE, 1, .flags = {ALL, 0, ALL, ALL}},
+    {LEAF_EXTENDED_1, ALL, .flags = {0, 0, ALL, ALL}},
+    {LEAF_SIZES, ALL, .flags = {0, ALL, 0, 0}},
+    {LEAF_SVM, ALL, .flags = {0, 0, 0, ALL}},
+};
+
+struct cpuid features_cpuid(u32 leaf, u32 subleaf)
+{
+    if (leaf > features_raw_cpuid(leaf & LEAF_EXTENDED, 0).eax)
+        return (struct cpuid){0};
+    return features_raw_cpuid(leaf, subleaf);
+}
+
+bool features_has(enum feature feature)
+{
+    struct cpuid leaf = features_cpuid(feature_bits[feature].leaf, 0);
+    u32 words[] = {leaf.eax, leaf.ebx, leaf.ecx, leaf.edx};
+
+    return words[feature_bits[feature].word] & BIT(feature_bits[feature].bit);
+}
+
+unsigned features_physical_bits(void)
+{
+    unsigned bits = (u8)features_cpuid(LEAF_SIZES, 0).eax;
+
+    return bits ? bits : 36;
+}
+
+void features_brand(char brand[49])
+{
+    struct cpuid leaves[4] = {0};
+    const char *text = (const char *)leaves;
+
+    for (unsigned i = 0; i < 3; i++)
+        leaves[i] = features_cpuid(LEAF_BRAND + i, 0);
+    while (*text == ' ')
+        text++;
+
+    size_t length = strlen(text);
+
+    while (length && text[length - 1] == ' ')
+        length--;
+    memcpy(brand, text, length);
+    brand[length] = '\0';
+}
+
+/* How many low bits of the APIC ID number a core's threads, and a package's. */
+struct id_layout {
+    u32 apic_id;
+    unsigned thread_bits;
+    unsigned package_bits;
+};
+
+static unsigned bits_to_count(unsigned count)
+{
+    return count > 1 ? 32 - (unsigned)__builtin_clz(count - 1) : 0;
+}
+
+static struct id_layout read_id_layout(void)
+{
+    u32 basic = features_cpuid(LEAF_BASIC, 0).ebx;
+    struct id_layout layout = {basic >> 24, 0, bits_to_count((u8)(basic >> 16))};
+
+    if (features_has(FEATURE_AMD_TOPOLOGY))
+        layout.thread_bits = bits_to_count((u8)(features_cpuid(LEAF_AMD_TOPOLOGY, 0).ebx >> 8) + 1);
+    for (unsigned level = 0; level < TOPOLOGY_LEVELS; level++) {
+        struct cpuid leaf = features_cpuid(LEAF_TOPOLOGY, level);
+
+        if (!(u16)leaf.ebx)
+            break;
+        layout.apic_id = leaf.edx;
+        layout.package_bits = leaf.eax & BITS(4, 0);
+        if ((u8)(leaf.ecx >> 8) == LEVEL_THREAD)
+            layout.thread_bits = layout.package_bits;
+    }
+    return layout;
+}
+
+struct core_topology features_topology(void)
+{
+    struct id_layout layout = read_id_layout();
+
+    return (struct core_topology){
+        .apic_id = layout.apic_id,
+        .physical_core = layout.apic_id >> layout.thread_bits,
+        .thread = layout.apic_id & (BIT(layout.thread_bits) - 1),
+        .package = layout.apic_id >> layout.package_bits,
+        .hybrid_type = features_has(FEATURE_HYBRID) ? features_cpuid(LEAF_HYBRID, 0).eax >> 24 : 0,
+    };
+}
+
+void features_add_core(void)
+{
+    for (unsigned i = 0; i < COUNT_OF(shared_leaves); i++) {
+        struct shared_leaf *shared = &shared_leaves[i];
+        struct cpuid own =
+            features_cpuid(shared->leaf, shared->subleaf == ALL ? 0 : shared->subleaf);
+
+        shared->lacking.eax |= shared->flags.eax & ~own.eax;
+        shared->lacking.ebx |= shared->flags.ebx & ~own.ebx;
+        shared->lacking.ecx |= shared->flags.ecx & ~own.ecx;
+        shared->lacking.edx |= shared->flags.edx & ~own.edx;
+    }
+}
+
+struct cpuid host_common_cpuid(u32 leaf, u32 subleaf)
+{
+    struct cpuid result = features_cpuid(leaf, subleaf);
+
+    for (unsigned i = 0; i < COUNT_OF(shared_leaves); i++) {
+        const struct shared_leaf *shared = &shared_leaves[i];
+
+        if (shared->leaf != leaf || (shared->subleaf != ALL && shared->subleaf != subleaf))
+            continue;
+        result.eax &= ~shared->lacking.eax;
+        result.ebx &= ~shared->lacking.ebx;
+        result.ecx &= ~shared->lacking.ecx;
+        result.edx &= ~shared->lacking.edx;
+    }
+    return result;
+}

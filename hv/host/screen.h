@@ -1,0 +1,8 @@
+/* Text on the screen that the firmware left, for boot progress and last words. */
+#pragma once
+
+#include "host/boot_info.h"
+
+/* `memory` is the screen's, mapped. Without this call, or a usable screen, nothing is shown. */
+void screen_init(const struct boot_screen *screen, volatile void *memory);
+void screen_write(const char *text);

@@ -1,0 +1,9 @@
+/* Finds how fast the time-stamp counter runs. */
+#pragma once
+
+#include "lib/types.h"
+
+/* In Hz; 0 if the machine has nothing to tell it by. */
+u64 tsc_rate_find(void);
+/* What CPUID claims, in Hz; 0 if nothing. */
+u64 tsc_rate_claimed(void);
