@@ -44,13 +44,13 @@ SECTIONS
         BYTE(0)
         . = image_symbols + symbols_size;
         HIDDEN(image_data_end = .);
-    }
+    } :data
 
     .bss ALIGN(4K) : {
         *(.bss .bss.* COMMON)
         . = ALIGN(4K);
         HIDDEN(image_end = .);
-    }
+    } :data
 
     /DISCARD/ : { *(.eh_frame .note .note.* .comment .interp .hash) }
 }
