@@ -22,13 +22,14 @@ enum board_stop {
 };
 
 /* What the board needs of the VM. `vm` is board_settings.vm; `vcpu` is from board_start_cpu. A
- * device's lock may be held, so none of these may wait for another core or call the board. */
+ * device's lock may be held, so none of these may call the board, or wait for a core to do
+ * more than leave its guest. */
 struct board_ops {
     void (*stop)(void *vcpu, enum board_stop reason, u32 code);
     /* How many more bytes serial_output would take now. Calls to these two never overlap. */
     size_t (*serial_room)(void *vm);
     void (*serial_output)(void *vm, u8 byte);
-    /* Device DMA: mmu_write_physical. */
+    /* Device DMA: mmu_write_physical. An aligned write of two bytes must be atomic. */
     bool (*write_memory)(void *vcpu, gpa_t gpa, const void *from, u64 size);
     /* What RDTSC would give the guest now. It counts at clock_tsc_hz. */
     u64 (*guest_tsc)(void *vcpu);

@@ -1,0 +1,23 @@
+/* A writable view of a disk image that leaves the image as it is, so that each start of a VM, and
+ * each VM that shares the file, begins with the same disk. */
+#pragma once
+
+#include "lib/error.h"
+
+#define OVERLAY_BLOCK PAGE_SIZE
+
+struct overlay {
+    const u8 *image;
+    u64 size;
+    u8 **chunks;  /* room for a copy of every block, in pieces of 2 MiB */
+    u64 *written; /* a bit for each block that has been copied */
+};
+
+/* Takes all the memory that it can ever need, so that no write fails. */
+bool overlay_create(struct overlay *overlay, const void *image, u64 size, struct error *error);
+/* Safe on a zeroed overlay, and after a failed overlay_create. */
+void overlay_destroy(struct overlay *overlay);
+
+/* Good to the end of the block. The last block is filled up with zeros. */
+const u8 *overlay_for_reading(const struct overlay *overlay, u64 offset);
+u8 *overlay_for_writing(struct overlay *overlay, u64 offset);

@@ -1,0 +1,266 @@
+/* A 16550A that loses nothing in either direction.
+ *
+ * Output goes straight to the console, and the transmitter shows as busy while the console is full.
+ * Input waits in a queue that the guest sees only while it listens: with the receive interrupt
+ * on, or by polling. A driver that starts up throws away whatever the port holds, and so finds it
+ * empty. */
+#include "dev/parts.h"
+#include "lib/string.h"
+
+enum uart_register {
+    REG_DATA,
+    REG_INTERRUPT_ENABLE,
+    REG_INTERRUPT_ID, /* FIFO control when written */
+    REG_LINE_CONTROL,
+    REG_MODEM_CONTROL,
+    REG_LINE_STATUS,
+    REG_MODEM_STATUS,
+    REG_SCRATCH,
+};
+
+#define ENABLE_RECEIVED 0x01
+#define ENABLE_EMPTY    0x02
+#define ENABLE_ALL      0x0f
+
+#define ID_NONE     0x01
+#define ID_EMPTY    0x02
+#define ID_RECEIVED 0x04
+#define ID_FIFO     0xc0
+
+#define FIFO_ENABLE         0x01
+#define FIFO_CLEAR_RECEIVER 0x02
+
+#define LINE_8N1            0x03
+#define LINE_DIVISOR_ACCESS 0x80
+
+#define MODEM_DTR      0x01
+#define MODEM_RTS      0x02
+#define MODEM_OUT1     0x04
+#define MODEM_OUT2     0x08 /* on a PC, connects the interrupt line */
+#define MODEM_LOOPBACK 0x10
+#define MODEM_ALL      0x1f
+#define MODEM_CTS      0x10
+#define MODEM_DSR      0x20
+#define MODEM_CARRIER  0x80
+
+#define STATUS_RECEIVED 0x01
+#define STATUS_EMPTY    0x60
+
+/* More reads of the line status in a row than a driver makes while it starts up. */
+#define POLLS_OF_A_LISTENER 4
+#define DRAIN_CHECK_PERIOD  NS_PER_MS
+
+void uart_reset(struct uart *uart)
+{
+    memset(uart, 0, offsetof(struct uart, input));
+    uart->line_control = LINE_8N1;
+    uart->divisor[0] = 1;
+}
+
+static bool loops_back(const struct uart *uart)
+{
+    return uart->modem_control & MODEM_LOOPBACK;
+}
+
+static bool has_data(const struct uart *uart)
+{
+    bool listening =
+        uart->interrupt_enable & ENABLE_RECEIVED || uart->idle_polls >= POLLS_OF_A_LISTENER;
+
+    return uart->looped_count ||
+           (listening && !loops_back(uart) && uart->input_read != uart->input_written);
+}
+
+static u8 interrupt_id(const struct uart *uart)
+{
+    if (uart->interrupt_enable & ENABLE_RECEIVED && has_data(uart))
+        return ID_RECEIVED;
+    return uart->interrupt_enable & ENABLE_EMPTY && uart->empty_event ? ID_EMPTY : ID_NONE;
+}
+
+static void update_irq(struct board *board)
+{
+    struct uart *uart = &board->uart;
+    bool level = (uart->modem_control & (MODEM_OUT2 | MODEM_LOOPBACK)) == MODEM_OUT2 &&
+                 interrupt_id(uart) != ID_NONE;
+
+    if (level != uart->irq_level) {
+        uart->irq_level = level;
+        chipset_set_irq(board, IRQ_COM1, level);
+    }
+}
+
+static size_t console_room(const struct board *board)
+{
+    return board->settings.ops->serial_room(board->settings.vm);
+}
+
+u64 uart_advance(struct board *board)
+{
+    struct uart *uart = &board->uart;
+
+    if (uart->busy && console_room(board) >= UART_FIFO_SIZE) {
+        uart->busy = false;
+        uart->empty_event = true;
+        update_irq(board);
+    }
+    return uart->busy ? DRAIN_CHECK_PERIOD : NEVER;
+}
+
+bool uart_receive(struct board *board, const u8 *bytes, size_t size)
+{
+    struct uart *uart = &board->uart;
+
+    if (size > sizeof(uart->input) - (uart->input_written - uart->input_read))
+        return false;
+    for (size_t i = 0; i < size; i++)
+        uart->input[uart->input_written++ % sizeof(uart->input)] = bytes[i];
+    update_irq(board);
+    return true;
+}
+
+static u8 read_data(struct uart *uart)
+{
+    if (!uart->looped_count)
+        return has_data(uart) ? uart->input[uart->input_read++ % sizeof(uart->input)] : 0;
+
+    u8 byte = uart->looped[0];
+
+    memmove(uart->looped, uart->looped + 1, --uart->looped_count);
+    return byte;
+}
+
+static u8 read_interrupt_id(struct uart *uart)
+{
+    u8 id = interrupt_id(uart);
+
+    if (id == ID_EMPTY)
+        uart->empty_event = false;
+    return id | (uart->fifo_enabled ? ID_FIFO : 0);
+}
+
+static u8 read_line_status(struct board *board)
+{
+    struct uart *uart = &board->uart;
+
+    uart_advance(board);
+    uart->idle_polls = MIN(uart->idle_polls + 1, POLLS_OF_A_LISTENER);
+    return (has_data(uart) ? STATUS_RECEIVED : 0) | (uart->busy ? 0 : STATUS_EMPTY);
+}
+
+static u8 read_modem_status(const struct uart *uart)
+{
+    u8 control = uart->modem_control;
+
+    if (!loops_back(uart))
+        return MODEM_CTS | MODEM_DSR | MODEM_CARRIER;
+    return (control & MODEM_RTS ? MODEM_CTS : 0) | (control & MODEM_DTR ? MODEM_DSR : 0) |
+           (control & (MODEM_OUT1 | MODEM_OUT2)) << 4;
+}
+
+static u8 read_register(struct board *board, enum uart_register reg)
+{
+    struct uart *uart = &board->uart;
+
+    switch (reg) {
+    case REG_DATA:
+        return read_data(uart);
+    case REG_INTERRUPT_ENABLE:
+        return uart->interrupt_enable;
+    case REG_INTERRUPT_ID:
+        return read_interrupt_id(uart);
+    case REG_LINE_CONTROL:
+        return uart->line_control;
+    case REG_MODEM_CONTROL:
+        return uart->modem_control;
+    case REG_LINE_STATUS:
+        return read_line_status(board);
+    case REG_MODEM_STATUS:
+        return read_modem_status(uart);
+    default:
+        return uart->scratch;
+    }
+}
+
+static bool is_divisor(const struct uart *uart, enum uart_register reg)
+{
+    return reg <= REG_INTERRUPT_ENABLE && uart->line_control & LINE_DIVISOR_ACCESS;
+}
+
+u32 uart_read_port(struct board *board, u16 port)
+{
+    struct uart *uart = &board->uart;
+    enum uart_register reg = port - PORT_COM1;
+    u8 value = is_divisor(uart, reg) ? uart->divisor[reg] : read_register(board, reg);
+
+    if (reg != REG_DATA && reg != REG_LINE_STATUS)
+        uart->idle_polls = 0;
+    update_irq(board);
+    return value;
+}
+
+bool uart_would_overrun(struct board *board)
+{
+    return !is_divisor(&board->uart, REG_DATA) && !loops_back(&board->uart) &&
+           console_room(board) == 0;
+}
+
+static void transmit(struct board *board, u8 byte)
+{
+    struct uart *uart = &board->uart;
+
+    uart->empty_event = false;
+    update_irq(board); /* so that emptying makes a new edge */
+    if (!loops_back(uart))
+        board->settings.ops->serial_output(board->settings.vm, byte);
+    else if (uart->looped_count < UART_FIFO_SIZE)
+        uart->looped[uart->looped_count++] = byte;
+    uart->busy = true;
+    if (uart_advance(board) != NEVER)
+        chipset_advance(board);
+}
+
+static void write_register(struct board *board, enum uart_register reg, u8 value)
+{
+    struct uart *uart = &board->uart;
+
+    switch (reg) {
+    case REG_DATA:
+        transmit(board, value);
+        break;
+    case REG_INTERRUPT_ENABLE:
+        if (value & ~uart->interrupt_enable & ENABLE_EMPTY)
+            uart->empty_event = !uart->busy;
+        uart->interrupt_enable = value & ENABLE_ALL;
+        break;
+    case REG_INTERRUPT_ID:
+        uart->fifo_enabled = value & FIFO_ENABLE;
+        if (value & FIFO_CLEAR_RECEIVER)
+            uart->looped_count = 0;
+        break;
+    case REG_LINE_CONTROL:
+        uart->line_control = value;
+        break;
+    case REG_MODEM_CONTROL:
+        uart->modem_control = value & MODEM_ALL;
+        break;
+    case REG_SCRATCH:
+        uart->scratch = value;
+        break;
+    default:
+        break;
+    }
+}
+
+void uart_write_port(struct lapic *from, u16 port, u32 value)
+{
+    struct uart *uart = &from->board->uart;
+    enum uart_register reg = port - PORT_COM1;
+
+    uart->idle_polls = 0;
+    if (is_divisor(uart, reg))
+        uart->divisor[reg] = value;
+    else
+        write_register(from->board, reg, value);
+    update_irq(from->board);
+}
