@@ -1,5 +1,4 @@
-/* Arithmetic and its flags, computed by the very instruction that the guest used. Even the flags
- * that the manuals leave undefined then come out as they do when the guest runs directly. */
+/* Arithmetic and its flags, computed by the processor with the guest's own operation. */
 #pragma once
 
 #include "emul/decode.h"

@@ -127,7 +127,7 @@ static struct opcode take_opcode(struct decoder *d)
     struct opcode opcode = map[d->opcode];
 
     if (opcode.operation == OP_XCHG && opcode.source == FORM_ACC && !(d->opcode & 7) &&
-        !(d->rex & REX_B))
+        (!(d->rex & REX_B) || d->repeat == PREFIX_REP))
         return (struct opcode){.operation = d->repeat == PREFIX_REP ? OP_PAUSE : OP_NOP};
     if (opcode.destination < FORM_REG && opcode.source < FORM_REG)
         return opcode;
@@ -287,7 +287,7 @@ static u8 take_operand(struct decoder *d, enum form form)
         break;
     case FORM_RM_STORE16:
         if (d->mod != MOD_REGISTER)
-            out->size = 2;
+            out->size = out->source_size = 2;
         return take_rm(d, out->size);
     case FORM_MEM:
         d->invalid |= d->mod == MOD_REGISTER;

@@ -1,0 +1,60 @@
+/* A guest for the emulator to work on: one vCPU, a few pages, a device, and a fake of the MMU. */
+#pragma once
+
+#include "emul/emul.h"
+
+#define GUEST_PAGES 8
+#define GUEST_SIZE  (GUEST_PAGES * PAGE_SIZE)
+#define WINDOW      UINT64_C(0x10000000) /* the linear address of its first page */
+#define PAGE(n)     (WINDOW + (n)*PAGE_SIZE)
+#define DEVICE      UINT64_C(0xfee00000)
+
+#define DATA_SEGMENT 0xc093
+#define CODE_SEGMENT 0xc09b
+#define LONG_SEGMENT 0xa09b
+
+struct guest_page {
+    u64 gpa;
+    bool absent, read_only, table_not_ram, traced, dirty;
+};
+
+struct device_access {
+    u64 address; /* or port */
+    unsigned size;
+    bool write;
+    u64 value;
+};
+
+struct guest {
+    u8 ram[GUEST_SIZE] ALIGNED(PAGE_SIZE);
+    struct guest_page pages[GUEST_PAGES];
+    struct registers registers;
+    struct segment segments[SEGMENT_REGISTERS];
+    bool breakpoints, task_switched, bad_pdpte;
+
+    struct device_access
+        log[16]; /* the first accesses to the device, which reads as `device_value` */
+    unsigned logged;
+    u64 device_value;
+    unsigned invalidations, last_access;
+    u64 invalidated; /* the sum of their addresses */
+    void (*on_invlpg)(void);
+    void (*on_compare_exchange)(void);
+
+    struct mmu mmu;
+    struct mmu_cpu cpu;
+    struct emul emul;
+};
+
+extern struct guest guest;
+
+/* Flat segments, CPL 0, RIP at the first page and RSP in the last. `disabled` is as in mmu_options.
+ */
+void guest_reset(unsigned code_size, u32 disabled);
+void *guest_at(u64 linear);
+void guest_put(u64 linear, u64 value, unsigned size);
+u64 guest_get(u64 linear, unsigned size);
+void guest_put_code(u64 linear, const void *code, size_t size);
+
+#define PUT_CODE(linear, text) guest_put_code(linear, text, sizeof(text) - 1)
+#define GPR(name)              guest.registers.gpr[name]
