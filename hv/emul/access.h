@@ -13,8 +13,6 @@
             return tried;                                                                          \
     } while (0)
 
-bool mmu_is_traced(struct mmu_cpu *cpu, gpa_t gpa);
-
 #define ACCESS_READ 0U
 
 /* The type field of a code or data segment. */

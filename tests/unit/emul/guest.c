@@ -4,8 +4,6 @@
 #include <assert.h>
 #include <string.h>
 
-#include "emul/access.h"
-
 struct guest guest;
 
 static struct guest_page *page_at(u64 linear)
