@@ -1,0 +1,10 @@
+# The programs of the built-in Linux guest. They are static, and so run on the build machine too.
+
+LINUX_GUEST := $(BUILD)/guests/linux
+
+all: $(LINUX_GUEST)/mmuload
+
+$(LINUX_GUEST)/mmuload32: LINUX_GUEST_CFLAGS := -m32
+$(LINUX_GUEST)/mmuload $(LINUX_GUEST)/mmuload32: guests/linux/mmuload.c
+	@mkdir -p $(@D)
+	$(CC) $(WARNINGS) $(LINUX_GUEST_CFLAGS) -O2 -static -s $< -o $@
