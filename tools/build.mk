@@ -1,0 +1,70 @@
+# The penumbra command: setting a machine up for it, showing it off, and installing it.
+#
+#   make deps                       installs the system packages
+#   make demo [DEMO=ARGUMENTS]      runs `penumbra demo`
+#   make install [PREFIX=] [DESTDIR=], make uninstall
+#   make dist                       a .deb and a tarball, in build/dist
+
+include $(wildcard tools/*/build.mk)
+
+# The distribution's interpreter, which sees the distribution's Python packages.
+PYTHON ?= /usr/bin/python3
+JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
+
+.PHONY: deps demo install uninstall dist
+
+all: $(BUILD)/version
+
+$(BUILD)/version: Makefile
+	@mkdir -p $(@D)
+	@echo $(VERSION) > $@
+
+deps:
+	@tools/deps
+
+demo: deps
+	@echo "Building Penumbra."
+	@$(MAKE) -s -j$(JOBS) all
+	@tools/penumbra demo $(DEMO)
+
+# An installation keeps the checkout's layout under lib/penumbra, so the command finds its files
+# the same way in both. A part that has more to install adds to INSTALL_BUILT or INSTALL_SOURCES.
+INSTALL_BUILT += penumbra.efi penumbra.elf version guests/linux/mmuload guests/linux/mmuload32 \
+	$(NATIVE_PROGRAMS:$(BUILD)/%=%)
+INSTALL_SOURCES += tools/penumbra tools/penumbra_tool tools/lab guests/linux/init
+INSTALL_ROOT = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
+
+$(BUILD)/penumbra.1: $(shell find tools/penumbra_tool -name '*.py') $(BUILD)/version
+	PYTHONPATH=tools $(PYTHON) -B -m penumbra_tool.manual $(VERSION) > $@
+
+install: all $(BUILD)/guests/linux/mmuload32 $(BUILD)/penumbra.1 uninstall
+	install -d "$(INSTALL_ROOT)/bin" "$(INSTALL_ROOT)/lib/penumbra/build"
+	tar -c --exclude=__pycache__ --exclude=build.mk --mode=u=rwX,go=rX $(INSTALL_SOURCES) | \
+		tar -xp --no-same-owner -C "$(INSTALL_ROOT)/lib/penumbra"
+	tar -c --mode=u=rwX,go=rX -C $(BUILD) $(INSTALL_BUILT) | \
+		tar -xp --no-same-owner -C "$(INSTALL_ROOT)/lib/penumbra/build"
+	ln -s ../lib/penumbra/tools/penumbra "$(INSTALL_ROOT)/bin/penumbra"
+	install -D -m 644 -t "$(INSTALL_ROOT)/share/man/man1" $(BUILD)/penumbra.1
+	install -D -m 644 -t "$(INSTALL_ROOT)/share/doc/penumbra" $(wildcard README.md) LICENSE
+	cp -R docs "$(INSTALL_ROOT)/share/doc/penumbra"
+
+uninstall:
+	rm -rf "$(INSTALL_ROOT)/lib/penumbra/build" "$(INSTALL_ROOT)/lib/penumbra/guests" \
+		"$(INSTALL_ROOT)/lib/penumbra/tools" "$(INSTALL_ROOT)/share/doc/penumbra"
+	rm -f "$(INSTALL_ROOT)/bin/penumbra" "$(INSTALL_ROOT)/share/man/man1/penumbra.1"
+
+DIST := $(BUILD)/dist
+DIST_STAGE := $(BUILD)/stage
+
+dist:
+	rm -rf $(DIST_STAGE)
+	umask 022 && $(MAKE) install DESTDIR=$(DIST_STAGE) PREFIX=/usr
+	mkdir -p $(DIST)
+	tar -cz --owner=0 --group=0 --transform='s,^usr,penumbra-$(VERSION),S' -C $(DIST_STAGE) \
+		-f $(DIST)/penumbra-$(VERSION)-amd64.tar.gz usr
+	gzip -9n $(DIST_STAGE)/usr/share/man/man1/penumbra.1
+	mv $(DIST_STAGE)/usr/share/doc/penumbra/LICENSE $(DIST_STAGE)/usr/share/doc/penumbra/copyright
+	install -d $(DIST_STAGE)/DEBIAN
+	sed 's/@VERSION@/$(VERSION)/' tools/debian-control > $(DIST_STAGE)/DEBIAN/control
+	dpkg-deb --root-owner-group --build $(DIST_STAGE) $(DIST)

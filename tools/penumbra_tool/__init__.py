@@ -1,0 +1,1 @@
+"""Boots Penumbra on emulators and real machines, and talks to its console."""

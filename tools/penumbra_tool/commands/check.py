@@ -1,0 +1,27 @@
+"""Validate a configuration with the hypervisor's own parser, and print its meaning."""
+
+import argparse
+from pathlib import Path
+
+from .. import config, guest
+from ..errors import say
+
+EXAMPLES = """\
+penumbra check penumbra.cfg
+penumbra check messy.cfg > clean.cfg
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config_file", type=Path, metavar="CONFIG")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    print(config.meaning(arguments.config_file), end="")
+    parsed = config.Config.load(arguments.config_file)
+    for name, vm in parsed.vms.items():
+        for key in config.FILE_KEYS:
+            # Only a warning: the files may be waiting on the boot medium.
+            if key in vm and not guest.flavour(vm[key]) and not (parsed.folder / vm[key]).is_file():
+                say(f"warning: VM {name}'s {key}, {parsed.folder / vm[key]}, is not here")
+    return 0

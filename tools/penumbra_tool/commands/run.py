@@ -1,0 +1,62 @@
+"""Boot Penumbra and give its console, or play a script."""
+
+import argparse
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from .. import arguments as shared
+from .. import launch, script, terminal
+from ..errors import UsageError
+from ..session import CLEAR_LINE
+
+EXAMPLES = """\
+penumbra run
+penumbra run --set cpus=2 --set paging=shadow --add ./my-program
+penumbra run penumbra.cfg --machine bochs-vmx --script steps.txt --log console.log
+penumbra run --serial /dev/ttyUSB0
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_content(parser)
+    parser.add_argument(
+        "--script",
+        metavar="FILE",
+        help="console commands, `expect REGEX` and `sleep TIME`; - is standard input",
+    )
+    parser.add_argument("--log", type=Path, metavar="FILE", help="also write the console here")
+    parser.add_argument(
+        "--bare", action="store_true", help="boot the first VM's kernel without the hypervisor"
+    )
+    shared.add_machine(parser)
+
+
+def _read_script(name: str) -> list[script.Step]:
+    try:
+        source = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read the script {name}: {error.strerror}") from None
+    return script.parse(source.decode("utf-8-sig", errors="surrogateescape"), name)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    steps = _read_script(arguments.script) if arguments.script else None
+    request = shared.machine_request(arguments)
+    request.bare = arguments.bare
+    resets = steps is None or any(step.verb == "reboot" for step in steps)
+    request.options = replace(
+        request.options, interactive=steps is None, resettable=resets and not request.bare
+    )
+    with ExitStack() as stack:
+        logs = [stack.enter_context(arguments.log.open("w"))] if arguments.log else []
+        if steps is not None:
+            session = stack.enter_context(launch.boot(request, [sys.stdout, *logs]))
+            return 0 if script.play(steps, session) else 1
+        session = stack.enter_context(launch.power_on(request, logs))
+        if request.server and not request.server.boots:
+            session.ready = True
+            session.line.write(CLEAR_LINE + b"\r")
+        terminal.interact(session)
+    return 0

@@ -1,0 +1,143 @@
+"""penumbra.cfg. The hypervisor's parser reads what users write; only its output is read here."""
+
+import json
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from . import guest, tree
+from .errors import ToolError, UsageError
+from .units import parse_size
+
+FILE_NAME = "penumbra.cfg"
+FILE_KEYS = ("kernel", "initrd", "disk")
+HOST_KEYS = ("serial", "format", "counters")
+
+_QUOTES = (('"', '"'), ("'", "'"), ("\u201c", "\u201d"), ("\u2018", "\u2019"))
+
+Section = dict[str, str]
+
+
+def meaning(path: Path, *options: str) -> str:
+    """What a file means, as a clean configuration or with --json as JSON."""
+    if not path.exists() or path.is_dir():
+        raise UsageError(f"{path} is a folder" if path.exists() else f"{path} does not exist")
+    command = [str(tree.built("tools/check")), *options, "-"]
+    with path.open("rb") as file:
+        done = subprocess.run(command, stdin=file, capture_output=True, check=False)
+    if done.returncode:
+        raise ToolError(done.stderr.decode(errors="replace").strip())
+    return done.stdout.decode(errors="surrogateescape")
+
+
+def _quote(key: str, value: str) -> str:
+    opens_a_quote = any(value.startswith(opening) for opening, _ in _QUOTES)
+    if opens_a_quote or (key != "cmdline" and re.search("[#;]", value)):
+        for opening, closing in _QUOTES:
+            if closing not in value:
+                return opening + value + closing
+    return value
+
+
+def _unquote(value: str) -> str:
+    enclosed = len(value) > 1 and (value[0], value[-1]) in _QUOTES and value[-1] not in value[1:-1]
+    return value[1:-1] if enclosed else value
+
+
+def _set(section: Section, key: str, value: str) -> None:
+    if key == "policy" and section.get(key, value) != value:
+        for parameter in [name for name in section if name.startswith("policy.")]:
+            del section[parameter]  # they were the old policy's
+    if value:
+        section[key] = value
+    else:
+        section.pop(key, None)
+
+
+@dataclass
+class Config:
+    """Sections of keys, and the folder that their file names are relative to."""
+
+    host: Section = field(default_factory=dict)
+    vms: dict[str, Section] = field(default_factory=dict)
+    folder: Path = field(default_factory=Path.cwd)
+
+    @classmethod
+    def load(cls, path: Path) -> "Config":
+        def keys(fields: dict[str, Any]) -> Section:
+            return {k: v for k, v in fields.items() if v and k not in ("name", "memory_bytes")}
+
+        parsed = json.loads(meaning(path, "--json"))
+        vms = {vm["name"]: keys(vm) for vm in parsed["vms"]}
+        return cls(keys(parsed["host"]), vms, path.absolute().parent)
+
+    @classmethod
+    def builtin(cls) -> "Config":
+        return cls(vms={guest.NAME: {"kernel": "builtin"}})
+
+    def text(self) -> str:
+        sections = {"host": self.host} | {f"vm {name}": vm for name, vm in self.vms.items()}
+        return "\n".join(
+            f"[{title}]\n"
+            + "".join(f"{key} = {_quote(key, value)}\n" for key, value in keys.items())
+            for title, keys in sections.items()
+        )
+
+    def write(self, path: Path) -> Path:
+        path.write_text(self.text(), errors="surrogateescape")
+        return path
+
+    def checked(self) -> "Config":
+        """The same configuration as the parser understands it, with the defaults filled in."""
+        with tempfile.TemporaryDirectory() as scratch:
+            path = self.write(Path(scratch, FILE_NAME))
+            try:
+                config = Config.load(path)
+            except ToolError as error:
+                raise UsageError(self._blame(str(error))) from None
+        config.folder = self.folder
+        return config
+
+    def _blame(self, message: str) -> str:
+        """The user never saw the generated file, so quote the line in place of its number."""
+        found = re.match(r"\S*?:(\d+): (.*)", message, re.DOTALL)
+        return f"{self.text().splitlines()[int(found[1]) - 1]}: {found[2]}" if found else message
+
+    def override(self, settings: Iterable[str]) -> None:
+        """Apply [VM.]KEY=VALUE settings. A VM's key without a name applies to every VM."""
+        for setting in settings:
+            name, equals, value = (part.strip() for part in setting.partition("="))
+            if not name or not equals or "\n" in setting:
+                raise UsageError(f"--set takes KEY=VALUE, not '{setting}'")
+            sections, key = self._sections_of(name)
+            value = _unquote(value)
+            if key in FILE_KEYS and value and not guest.flavour(value):
+                value = str(Path(value).expanduser().absolute())
+            for section in sections:
+                _set(section, key, value)
+
+    def _sections_of(self, name: str) -> tuple[list[Section], str]:
+        owner, dot, key = name.partition(".")
+        if dot and owner in self.vms:
+            return [self.vms[owner]], key.lower()
+        if dot and owner.lower() == "host":
+            return [self.host], key.lower()
+        if name.lower() in HOST_KEYS:
+            return [self.host], name.lower()
+        return list(self.vms.values()), name.lower()
+
+    def cores_needed(self) -> int:
+        named = [
+            int(number)
+            for vm in self.vms.values()
+            for number in re.findall(r"\d+", vm.get("cores", ""))
+        ]
+        vcpus = sum(int(vm["cpus"]) for vm in self.vms.values())
+        return max(vcpus, max(named, default=0) + 1)
+
+    def guest_memory(self) -> int:
+        return sum(parse_size(vm["memory"]) for vm in self.vms.values())

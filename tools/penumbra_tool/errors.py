@@ -1,0 +1,40 @@
+"""What can go wrong, and how the user hears of it."""
+
+import sys
+
+
+class ToolError(Exception):
+    """A failure whose message names the cause."""
+
+    status = 1
+
+
+class UsageError(ToolError):
+    """The call itself was wrong."""
+
+    status = 2
+
+
+class WaitTimeoutError(ToolError):
+    """Something that was waited for did not come in time."""
+
+
+class HostLostError(ToolError):
+    """The hypervisor is gone: it failed to boot, panicked or reset, or its line closed."""
+
+
+class PoweredOffError(HostLostError):
+    """The line closed, with no word of a failure."""
+
+
+class GuestStoppedError(ToolError):
+    """A VM ended while its output was waited for."""
+
+
+class RefusedError(ToolError):
+    """The console answered a command with an error."""
+
+
+def say(message: str) -> None:
+    """Report progress. Standard output belongs to the console."""
+    print(f"penumbra: {message}", file=sys.stderr, flush=True)

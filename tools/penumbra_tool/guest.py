@@ -1,0 +1,134 @@
+"""The built-in guest: a Debian kernel, busybox, the workloads, and whatever the user adds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from . import tree
+from .debian import Archive
+from .errors import ToolError, UsageError
+from .initramfs import Initramfs
+from .transcript import visible
+from .units import MIB
+
+NAME = "linux"
+READY = "penumbra-guest: ready"
+PROMPT = "guest# "
+
+# Nothing is placed at random, so that runs repeat; a panic ends the VM; and no time goes into
+# self-tests.
+CMDLINE = "console=ttyS0 quiet panic=-1 mitigations=off nokaslr norandmaps cryptomgr.notests"
+MEMORY = 512 * MIB
+KERNEL_MEMORY = 96 * MIB
+
+# What it takes to mount a disk, in the order of loading. A kernel may have some of it built in.
+DISK_MODULES = [
+    "virtio",
+    "virtio_ring",
+    "virtio_mmio",
+    "virtio_blk",
+    "crc16",
+    "crc32c_generic",
+    "mbcache",
+    "jbd2",
+    "ext4",
+]
+
+
+@dataclass(frozen=True)
+class Flavour:
+    """One of Debian's kernels, with programs to match."""
+
+    name: str
+    archive: Archive
+    workloads: str = "mmuload"
+
+    def kernel(self) -> Path:
+        return next(self.archive.kernel(self.name).glob("boot/vmlinuz-*"))
+
+    def module(self, name: str) -> Path | None:
+        return next(self.archive.kernel(self.name).rglob(f"{name}.ko*"), None)
+
+    def busybox(self) -> Path:
+        files = Archive(architecture=self.archive.architecture).unpack("busybox-static")
+        return next(files.glob("**/bin/busybox"))
+
+
+# The values of `kernel` that stand for the built-in guest.
+FLAVOURS = {
+    "builtin": Flavour("cloud-amd64", Archive()),
+    "builtin:amd64": Flavour("amd64", Archive()),
+    "builtin:backports": Flavour("cloud-amd64", Archive("bookworm-backports")),
+    "builtin:686": Flavour("686", Archive(architecture="i386"), "mmuload32"),
+    "builtin:686-pae": Flavour("686-pae", Archive(architecture="i386"), "mmuload32"),
+}
+
+
+def flavour(kernel: str) -> Flavour | None:
+    """The built-in guest that a value of `kernel` stands for, if any."""
+    word = kernel.lower()
+    if word.startswith("builtin:") and word not in FLAVOURS:
+        raise ToolError(f"no built-in guest is called {kernel}; there are {', '.join(FLAVOURS)}")
+    return FLAVOURS.get(word)
+
+
+class Echoes:
+    """Tells the built-in guest's echo of what was typed from its output.
+
+    The shell shows a command after its prompt. One typed ahead is also shown by the terminal.
+    """
+
+    def __init__(self) -> None:
+        self._is_builtin = False
+        self._typed: dict[str, bool] = {}  # whether each has been seen yet
+
+    def expect(self, text: str) -> None:
+        self._typed[text.strip()] = False
+
+    def matches(self, line: str) -> bool:
+        _, prompt, text = visible(line).rpartition(PROMPT)
+        text = text.strip()
+        self._is_builtin |= bool(prompt) or text == READY
+        if not self._is_builtin or text not in self._typed or (self._typed[text] and not prompt):
+            return False
+        self._typed[text] = True
+        return True
+
+
+def split_addition(addition: str) -> tuple[Path, str]:
+    """The source and the guest's path that PATH[:DEST] means."""
+    source, destination = addition, ""
+    if ":" in addition and not Path(addition).exists():
+        source, _, destination = addition.rpartition(":")
+    path = Path(source).expanduser()
+    if not source or not path.exists():
+        raise UsageError(f"--add: {source or addition} does not exist")
+    if not destination or (destination.endswith("/") and not path.is_dir()):
+        destination += path.name if path.name not in ("", "..") else path.resolve().name
+    return path, str(PurePosixPath("/data", destination))
+
+
+def root_files(kind: Flavour, additions: Iterable[str] = (), disk: bool = False) -> Initramfs:
+    files = Initramfs()
+    for folder in ("/data", "/dev", "/mnt", "/proc", "/sys", "/tmp", "/usr/bin"):
+        files.add_folder(folder)
+    files.add_file("/init", tree.ROOT / "guests/linux/init")
+    files.add_file("/bin/busybox", kind.busybox())
+    files.add_file("/bin/mmuload", tree.built(f"guests/linux/{kind.workloads}"))
+    for order, name in enumerate(DISK_MODULES if disk else ()):
+        if module := kind.module(name):
+            files.add_file(f"/modules/{order}-{module.name}", module)
+    sources: dict[str, Path] = {}
+    for source, destination in map(split_addition, additions):
+        if sources.setdefault(destination, source) != source and not source.is_dir():
+            raise UsageError(
+                f"--add: {sources[destination]} and {source} would both be {destination};"
+                " give one another name with PATH:DEST"
+            )
+        files.add(destination, source)
+    return files
+
+
+def memory_needed(files: Initramfs) -> int:
+    """While Linux unpacks the image it holds every file twice, and keeps a record of each page."""
+    return KERNEL_MEMORY + files.size() * 33 // 16

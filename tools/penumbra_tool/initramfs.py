@@ -1,0 +1,115 @@
+"""Linux initramfs images. Files stream from where they lie; equal contents give equal images."""
+
+import os
+import re
+import shutil
+import stat
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from . import programs
+from .errors import ToolError, UsageError
+from .units import round_up
+
+PAGE = 4096
+
+
+@dataclass(frozen=True)
+class _Entry:
+    mode: int
+    content: Path | bytes = b""
+
+    @property
+    def size(self) -> int:
+        return self.content.stat().st_size if isinstance(self.content, Path) else len(self.content)
+
+
+class Initramfs:
+    """A file tree under construction. Names are absolute paths in the guest."""
+
+    def __init__(self) -> None:
+        self._entries: dict[PurePosixPath, _Entry] = {}
+
+    def add_folder(self, name: str) -> None:
+        self._put(name, _Entry(stat.S_IFDIR | 0o755))
+
+    def add_link(self, name: str, target: str) -> None:
+        self._put(name, _Entry(stat.S_IFLNK | 0o777, os.fsencode(target)))
+
+    def add_file(self, name: str, content: Path | bytes, mode: int = 0o755) -> None:
+        self._put(name, _Entry(stat.S_IFREG | mode, content))
+
+    def add(self, name: str, source: Path, libraries: bool = True) -> None:
+        """Add a file or a folder, and the shared libraries of each program among them."""
+        if source.is_dir():
+            self.add_folder(name)
+            for child in sorted(source.iterdir()):
+                if child.is_symlink() and not (libraries and _leaves_folder(child)):
+                    self.add_link(f"{name}/{child.name}", str(child.readlink()))
+                elif child.is_dir() or child.is_file():
+                    self.add(f"{name}/{child.name}", child, libraries)
+        elif source.is_file():
+            self.add_file(name, source, stat.S_IMODE(source.stat().st_mode))
+            if libraries:
+                self._add_libraries(source)
+        else:
+            raise UsageError(f"{source} is not a file or a folder")
+
+    def size(self) -> int:
+        """The memory that the files take once unpacked."""
+        return sum(round_up(entry.size, PAGE) for entry in self._entries.values())
+
+    def write(self, path: Path) -> Path:
+        with path.open("wb") as image:
+            for number, (name, entry) in enumerate(sorted(self._entries.items()), 1):
+                _write_member(image, number, str(name).lstrip("/"), entry)
+            _write_member(image, 0, "TRAILER!!!", _Entry(0))
+        return path
+
+    def _put(self, name: str, entry: _Entry) -> None:
+        path = PurePosixPath(os.path.normpath("/" + name.lstrip("/")))
+        for parent in list(path.parents)[:-1]:
+            self._entries.setdefault(parent, _Entry(stat.S_IFDIR | 0o755))
+        if path.name:
+            self._entries[path] = entry
+
+    def _add_libraries(self, program: Path) -> None:
+        for soname, library in shared_libraries(program).items():
+            # The guest has no loader cache, but every loader searches /lib.
+            target = soname if soname.startswith("/") else f"/lib/{soname}"
+            self.add_file(target, library)
+
+
+def _leaves_folder(link: Path) -> bool:
+    """Whether a link leads to a file that may not be in the guest, so that a copy is needed."""
+    return link.is_file() and link.resolve().parent != link.parent.resolve()
+
+
+def shared_libraries(program: Path) -> dict[str, Path]:
+    """What the dynamic loader would load for a file, by the name that the file asks for."""
+    with program.open("rb") as file:
+        if file.read(4) != b"\x7fELF":
+            return {}
+    try:
+        listing = programs.output("ldd", program.resolve())
+    except ToolError:  # static, or not a program at all
+        return {}
+    if missing := re.findall(r"(\S+) => not found", listing):
+        raise ToolError(f"{program} needs {', '.join(missing)}, which this machine lacks")
+    found = re.findall(r"^\s*(?:(\S+) => )?(/.*) \(0x", listing, re.MULTILINE)
+    return {soname or path: Path(path) for soname, path in found}
+
+
+def _write_member(image: BinaryIO, inode: int, name: str, entry: _Entry) -> None:
+    """One member in cpio's "newc" format, owned by root and dated 1970."""
+    encoded = os.fsencode(name) + b"\0"
+    fields = (inode, entry.mode, 0, 0, 1, 0, entry.size, 0, 0, 0, 0, len(encoded), 0)
+    image.write(b"070701" + b"".join(b"%08x" % field for field in fields) + encoded)
+    image.write(bytes(-image.tell() % 4))
+    if isinstance(entry.content, Path):
+        with entry.content.open("rb") as source:
+            shutil.copyfileobj(source, image)
+    else:
+        image.write(entry.content)
+    image.write(bytes(-image.tell() % 4))

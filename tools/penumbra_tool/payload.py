@@ -1,0 +1,96 @@
+"""What a machine boots: the hypervisor with a configuration and its files, or a bare kernel."""
+
+import copy
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import config as configuration
+from . import guest, tree
+from .config import Config, Section
+from .errors import ToolError, UsageError
+from .units import GIB, MIB, mebibytes, parse_size, round_up
+
+LARGEST_FILE = 4 * GIB - 1  # FAT, cpio and Multiboot2 all count in 32 bits
+LARGEST_INITRD = 1900 * MIB  # Linux wants it below 2 GiB, above the kernel
+
+
+@dataclass
+class Payload:
+    """Files by the names that they have on the boot medium."""
+
+    config: Config
+    files: dict[str, Path] = field(default_factory=dict)
+    audit: bool = False
+    bare: bool = False
+
+    def hypervisor(self, suffix: str) -> Path:
+        return tree.built(f"penumbra.{suffix}", self.audit)
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.files.values())
+
+    @property
+    def bare_vm(self) -> Section:
+        """The VM whose kernel boots in the hypervisor's place."""
+        return next(iter(self.config.vms.values()))
+
+    def include(self, source: Path) -> str:
+        """Take a file in, once, under a name that suits FAT, ISO 9660, TFTP and GRUB alike."""
+        if not source.is_file():
+            raise ToolError(f"{source} does not exist, or is not a file")
+        if source.stat().st_size > LARGEST_FILE:
+            raise ToolError(f"{source} is too large: boot media hold files of less than 4 GiB")
+        for name, path in self.files.items():
+            if path.samefile(source):
+                return name
+        name = re.sub(r"[^a-z0-9._-]", "_", source.name.lower())[-40:].strip(".")
+        while name in self.files or name.startswith(("penumbra.", "efi", "grub", "dnsmasq")):
+            name = f"{len(self.files)}-{name}"
+        self.files[name] = source
+        return name
+
+
+def prepare(config: Config, additions: Sequence[str], scratch: Path) -> Payload:
+    """Gather a configuration's files, making those of built-in guests in `scratch`."""
+    config = copy.deepcopy(config)
+    if additions and not any(guest.flavour(vm.get("kernel", "")) for vm in config.vms.values()):
+        raise UsageError("--add needs a VM with `kernel = builtin`")
+    config.checked()  # refuse a wrong setting before anything is downloaded
+    payload = Payload(config)
+    for name, vm in config.vms.items():
+        if flavour := guest.flavour(vm["kernel"]):
+            _supply_builtin(name, vm, flavour, additions, scratch)
+        for key in configuration.FILE_KEYS:
+            if key in vm:
+                vm[key] = payload.include(config.folder / vm[key])
+    payload.config = config.checked()
+    payload.files[configuration.FILE_NAME] = config.write(scratch / configuration.FILE_NAME)
+    return payload
+
+
+def _supply_builtin(
+    name: str, vm: Section, flavour: guest.Flavour, additions: Sequence[str], scratch: Path
+) -> None:
+    vm["kernel"] = str(flavour.kernel())
+    vm.setdefault("cmdline", guest.CMDLINE)
+    if "initrd" in vm:
+        if additions:
+            raise UsageError(f"--add cannot add to VM {name}: it has an initrd of its own")
+        return
+    files = guest.root_files(flavour, additions, disk="disk" in vm)
+    size = f"the files of VM {name} take {mebibytes(files.size())} MiB"
+    if files.size() > LARGEST_INITRD:
+        raise ToolError(f"{size}; at most {mebibytes(LARGEST_INITRD)} fit. Put them on a `disk`")
+    needed = round_up(guest.memory_needed(files), 64 * MIB)
+    roomy = max(needed, round_up(guest.MEMORY + files.size() - 16 * MIB, 64 * MIB))
+    vm.setdefault("memory", f"{mebibytes(roomy)}M")
+    if parse_size(vm["memory"]) < needed:
+        raise ToolError(
+            f"{size}, and do not fit in {vm['memory']} of memory;"
+            f" use --set memory={mebibytes(needed)}M or more"
+        )
+    if needed > guest.MEMORY and "root" not in vm["cmdline"]:
+        vm["cmdline"] += " rootfstype=ramfs"  # tmpfs would stop, silently, at half of memory
+    vm["initrd"] = str(files.write(scratch / f"{name}.cpio"))

@@ -1,0 +1,41 @@
+"""Reads the console's lines, in either format, as records."""
+
+import json
+import re
+from typing import Any
+
+from .transcript import visible
+
+Record = dict[str, Any]
+
+PROMPT = "penumbra> "
+
+# The text format's lines that a client must understand. A guest's lines all start with its name
+# in brackets, so it cannot forge the others.
+_TEXT_RECORDS = {
+    "guest": re.compile(r"\[(?P<vm>[^\] ]+)\] ?(?P<line>.*)"),
+    "boot_error": re.compile(r"penumbra: error: (?P<message>.*)"),
+    "refusal": re.compile(r"error: (?P<error>.*)"),
+    "stopped": re.compile(r"(?:\W+ )?(?:vm )?(?P<vm>\S+?):? stopped\W+(?P<reason>\w+).*"),
+    "panic": re.compile(r"(?:\W+ )?(?:penumbra: )?panic\W+(?P<message>.*)", re.IGNORECASE),
+    "echo": re.compile(re.escape(PROMPT) + r"(?P<command>.*)"),
+}
+
+
+def parse(raw: str) -> Record | None:
+    line = visible(raw)
+    if line.startswith("{"):
+        try:
+            record: Record = json.loads(line)
+        except ValueError:  # cut short by a dropped line
+            return None
+        return record if "type" in record else None
+    for kind, pattern in _TEXT_RECORDS.items():
+        if match := pattern.fullmatch(line):
+            return {"type": kind, **match.groupdict()}
+    return None
+
+
+def shows_prompt(raw: str) -> bool:
+    """Whether the prompt was drawn on this line, even if it was drawn over afterwards."""
+    return any(visible(part).startswith(PROMPT) for part in raw.split("\r"))

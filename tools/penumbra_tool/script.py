@@ -1,0 +1,72 @@
+"""Scripts: console commands, `expect REGEX` and `sleep TIME`, one a line."""
+
+import re
+from dataclasses import dataclass
+
+from .errors import ToolError, UsageError, say
+from .session import Session
+from .units import parse_duration
+
+
+@dataclass(frozen=True)
+class Step:
+    place: str
+    text: str
+    verb: str
+    argument: str
+    may_fail: bool
+
+
+def parse(source: str, name: str) -> list[Step]:
+    """Find every mistake that can be found before a machine boots."""
+    steps = []
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", source), 1):
+        line = line.lstrip()
+        text = line.removeprefix("-")
+        if found := re.fullmatch(r"(?:@\S+\s+)?([^\s#]\S*)\s*(.*?)\s*", text):
+            step = Step(f"{name}:{number}", text, found[1].lower(), found[2], text != line)
+            try:
+                _check(step)
+            except (UsageError, re.error) as error:
+                raise UsageError(f"{step.place}: {error}") from None
+            steps.append(step)
+    return steps
+
+
+def _check(step: Step) -> None:
+    if step.verb == "expect" and not re.compile(step.argument).pattern:
+        raise UsageError("expect needs a regular expression")
+    if step.verb == "sleep":
+        parse_duration(step.argument)
+
+
+def _perform(step: Step, session: Session) -> str | None:
+    """Returns the console's objection, if it had one."""
+    if step.verb == "expect":
+        session.expect(step.argument)
+    elif step.verb == "sleep":
+        session.sleep(parse_duration(step.argument))
+    elif step.verb == "attach" and not session.json:
+        return "a script cannot attach; use send and expect"
+    elif step.verb == "reboot" and not step.argument:
+        session.reboot()
+    elif step.verb == "poweroff" and not step.argument:
+        session.power_off()
+    else:
+        reply = session.command(step.text, check=False)
+        return None if reply["ok"] else str(reply["error"])
+    return None
+
+
+def play(steps: list[Step], session: Session) -> bool:
+    """A refused command fails the script but does not end it; a wait in vain does both."""
+    succeeded = True
+    for step in steps:
+        try:
+            objection = _perform(step, session)
+        except ToolError as error:
+            raise ToolError(f"{step.place}: {error}") from None
+        if objection and not step.may_fail:
+            say(f"{step.place}: {objection}")
+            succeeded = False
+    return succeeded
