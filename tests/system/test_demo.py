@@ -1,0 +1,36 @@
+"""The demonstration: the policy follows the phases by its own decision."""
+
+import re
+
+import pytest
+
+from harness import penumbra
+
+
+def switches(output):
+    """The switches in the `auto` round, as (phase, mode)."""
+    phase, found = None, []
+    for line in output.splitlines():
+        if started := re.match(r" +\$ (.*)", line):
+            phase = started[1]
+        elif switched := re.match(r" +-> (\w+) .*: .*\d", line):
+            found.append((phase, switched[1]))
+    return found
+
+
+def test_the_demo():
+    done = penumbra("demo", "--machine", "qemu-svm")
+    assert done.returncode == 0
+    assert "on 2 vCPUs" in done.stdout
+    last = {phase.split()[-1]: mode for phase, mode in switches(done.stdout)}
+    assert last == {"gups": "shadow", "forkwait": "nested"}
+    assert re.search(r"nested +shadow +auto\n(.*\n){2} +total( +\d+\.\d+){3}\n", done.stdout)
+
+
+@pytest.mark.long
+def test_other_phases_in_another_order():
+    forks = "for i in $(seq 1500); do cat /dev/null; done"
+    phases = [forks, "mmuload 6 gups", f"{forks}; true"]
+    done = penumbra("demo", "--machine", "qemu-svm", *(f"--phase={phase}" for phase in phases))
+    assert done.returncode == 0
+    assert dict(switches(done.stdout)) == {phases[1]: "shadow", phases[2]: "nested"}

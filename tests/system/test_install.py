@@ -1,0 +1,43 @@
+"""An installation works with the checkout gone."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from harness import penumbra
+from penumbra_tool import tree
+
+SCRIPT = "expect penumbra-guest: ready\nsend linux mmuload 0.01 compute\nexpect ^RESULT"
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """A folder with a prefix from each of `make install`, the .deb and the tarball."""
+    folder = tmp_path_factory.mktemp("with a space")
+    checkout = tmp_path_factory.mktemp("checkout") / "penumbra"
+    shutil.copytree(tree.ROOT, checkout, ignore=shutil.ignore_patterns("build", ".*"))
+    make = ["make", "-s", "-j2", "-C", checkout]
+    subprocess.run([*make, "install", f"PREFIX={folder}/install/usr"], check=True)
+    subprocess.run([*make, "dist"], check=True)
+    (package,) = checkout.glob("build/dist/*.deb")
+    subprocess.run(["dpkg-deb", "--extract", package, folder / "deb"], check=True)
+    (tarball,) = checkout.glob("build/dist/*.tar.gz")
+    shutil.unpack_archive(tarball, folder / "tarball")
+    shutil.rmtree(checkout)
+    return folder
+
+
+@pytest.mark.parametrize("way", ["install", "deb", "tarball"])
+def test_the_installed_command(installed, tmp_path, way):
+    (program,) = (installed / way).glob("*/bin/penumbra")
+    assert penumbra("--version", program=program).stdout == f"penumbra {tree.version()}\n"
+    assert penumbra("doctor", program=program).returncode == 0
+    done = penumbra("run", "--machine=qemu-svm", script=SCRIPT, program=program, cwd=tmp_path)
+    assert done.returncode == 0
+
+
+def test_the_man_page(installed):
+    page = (installed / "install/usr/share/man/man1/penumbra.1").read_text()
+    assert ".SH PENUMBRA RUN" in page
+    assert r"\-\-script" in page

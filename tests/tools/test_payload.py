@@ -1,0 +1,116 @@
+"""Configurations, the built-in guest's files, and the cache."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from penumbra_tool import cache, guest, payload
+from penumbra_tool.config import Config
+from penumbra_tool.errors import ToolError, UsageError
+from penumbra_tool.initramfs import Initramfs
+from penumbra_tool.units import GIB, MIB
+
+
+def two_vms():
+    return Config(vms={"a": {"kernel": "x/kernel"}, "b": {"kernel": "y/kernel", "cpus": "2"}})
+
+
+def sparse(path, size):
+    with path.open("wb") as file:
+        file.truncate(size)
+    return str(path)
+
+
+def test_settings_reach_the_right_sections():
+    config = two_vms()
+    config.override(["Format=JSON", "memory = 0.5G", "b.cores=4-5", "policy=dsp"])
+    config.override(["policy.tlb_upper=5"])
+    config = config.checked()
+    assert config.host["format"] == "json"
+    assert [vm["policy.tlb_upper"] for vm in config.vms.values()] == ["5", "5"]
+    assert "cores" not in config.vms["a"]
+    assert (config.guest_memory(), config.cores_needed()) == (GIB, 6)
+
+
+def test_a_loaded_configuration_can_change_its_policy():
+    config = two_vms()
+    config.override(["policy=dsp"])
+    config = config.checked()
+    config.override(["policy=dpms"])
+    assert config.checked().vms["a"]["policy"] == "dpms"
+
+
+@pytest.mark.parametrize("cmdline", ['a="b c" # d; e', '"a" "b"', "'a'", "x = y"])
+def test_a_command_line_survives_rewriting(cmdline):
+    config = Config(vms={"a": {"kernel": "a#b", "cmdline": cmdline}})
+    assert config.checked().checked().vms["a"].items() >= config.vms["a"].items()
+
+
+def test_a_wrong_setting_is_quoted():
+    config = two_vms()
+    config.override(["pagin=shadow"])
+    with pytest.raises(UsageError, match=r"^pagin = shadow: .*paging"):
+        config.checked()
+
+
+def test_files_of_one_name_stay_apart(tmp_path):
+    config = two_vms()
+    config.folder = tmp_path
+    for folder in "xy":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "kernel").write_text(folder)
+    prepared = payload.prepare(config, [], tmp_path)
+    kernels = [prepared.files[vm["kernel"]] for vm in prepared.config.vms.values()]
+    assert [kernel.read_text() for kernel in kernels] == ["x", "y"]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "destination"),
+    [("", "/data/in"), (":out", "/data/out"), (":a/", "/data/a/in"), (":/etc/x", "/etc/x")],
+)
+def test_where_an_addition_goes(tmp_path, suffix, destination):
+    (tmp_path / "in").touch()
+    assert guest.split_addition(f"{tmp_path}/in{suffix}") == (tmp_path / "in", destination)
+
+
+@pytest.mark.parametrize(
+    ("size", "settings", "message"),
+    [(300 * MIB, ["memory=512M"], "--set memory="), (3 * GIB, [], "disk")],
+)
+def test_an_addition_that_cannot_fit_is_refused(tmp_path, size, settings, message):
+    config = Config.builtin()
+    config.override(settings)
+    with pytest.raises(ToolError, match=message):
+        payload.prepare(config, [sparse(tmp_path / "input", size)], tmp_path)
+
+
+def test_cpio_reads_the_initramfs(tmp_path):
+    source, unpacked = tmp_path / "source", tmp_path / "unpacked"
+    (source / "empty").mkdir(parents=True)
+    (source / "odd name é").write_text("12345")
+    (source / "link").symlink_to("odd name é")
+    files = Initramfs()
+    files.add("/data/tree", source)
+    unpacked.mkdir()
+    image = files.write(tmp_path / "image")
+    subprocess.run(["cpio", "--extract", "--file", image], cwd=unpacked, check=True)
+    subprocess.run(["diff", "-r", "--no-dereference", source, unpacked / "data/tree"], check=True)
+
+
+def test_the_cache_is_filled_once_and_never_by_halves(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    fills = []
+
+    def fill(folder):
+        fills.append(folder)
+        (folder / f"attempt-{len(fills)}").touch()
+        if len(fills) == 1:
+            raise ToolError("the network failed")
+
+    with pytest.raises(ToolError):
+        cache.folder("thing", fill)
+    with ThreadPoolExecutor(8) as pool:
+        (folder,) = set(pool.map(lambda _: cache.folder("thing", fill), range(8)))
+    assert len(fills) == 2
+    assert [path.name for path in folder.iterdir()] == ["attempt-2"]

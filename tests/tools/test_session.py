@@ -1,0 +1,139 @@
+"""The console client, against recorded conversations."""
+
+import json
+
+import pytest
+
+from penumbra_tool import script
+from penumbra_tool.errors import (
+    GuestStoppedError,
+    HostLostError,
+    RefusedError,
+    UsageError,
+    WaitTimeoutError,
+)
+from penumbra_tool.line import Line
+from penumbra_tool.session import Session
+from penumbra_tool.transcript import Transcript
+
+
+class RecordedLine(Line):
+    """Gives the next answer whenever it is written to, a byte at a time."""
+
+    def __init__(self, greeting, answers):
+        self.output, self.answers, self.written = bytearray(greeting.encode()), list(answers), b""
+
+    def read(self, timeout):
+        byte = bytes(self.output[:1])
+        del self.output[:1]
+        return byte
+
+    def write(self, data):
+        self.written += data
+        self.output += self.answers.pop(0).encode()
+
+
+def record(kind, **fields):
+    return json.dumps({"type": kind, "seq": 0, "time": 0} | fields) + "\r\n"
+
+
+def guest(line, **fields):
+    return record("guest", vm="vm", line=line, **fields)
+
+
+OK = record("reply", ok=True)
+READY = "\x1b[2JBdsDxe: loading\r\n" + record("ready")
+
+
+def converse(*answers, greeting=READY):
+    session = Session(RecordedLine(greeting, answers), Transcript(), ["vm"], patience=10)
+    session.wait_until_ready()
+    return session
+
+
+def test_a_reply_is_found_among_other_lines():
+    session = converse('{"type": "gue\r\n' + record("novel") + record("reply", ok=True, exits=7))
+    assert session.stats()["exits"] == 7
+    assert session.line.written == b"stats vm\r"
+
+
+def test_a_refusal_raises():
+    with pytest.raises(RefusedError, match="no such VM"):
+        converse(record("reply", ok=False, error="no such VM")).command("stop x")
+
+
+def test_expect_consumes_lines():
+    session = converse(guest("one") + guest("two") + guest("three") + OK)
+    session.command("list")
+    session.expect("two")
+    with pytest.raises(WaitTimeoutError, match="one"):
+        session.expect("one", timeout=0.01)
+
+
+@pytest.mark.parametrize(
+    "echo", [guest("guest# echo done"), guest("guest# ", partial=True) + guest("echo done")]
+)
+def test_expect_passes_over_the_echo(echo):
+    session = converse(OK + echo + guest("done"))
+    session.send("echo done")
+    assert session.expect(".*done")[0] == "done"
+
+
+def test_shell_joins_partial_lines_and_times_the_command():
+    lines = guest("1:begin", time=5) + guest("ab", partial=True) + guest("c")
+    session = converse(OK + lines + guest("d1:end:3", time=12))
+    result = session.shell("anything", check=False)
+    assert (result.status, result.output, result.time_ns) == (3, "abc\nd", 7)
+
+
+def test_expect_gives_up_when_the_vm_has_stopped():
+    session = converse(OK + record("stopped", vm="vm", reason="crash"))
+    session.command("list")
+    with pytest.raises(GuestStoppedError, match="crash"):
+        session.expect("never")
+
+
+@pytest.mark.parametrize(
+    ("last_words", "message"),
+    [
+        (record("panic", message="stuck"), "panic: stuck"),
+        ("penumbra: error: no AMD-V\r\n", "no AMD-V"),
+        (record("ready"), "reset"),
+    ],
+)
+def test_a_lost_host_ends_any_wait(last_words, message):
+    with pytest.raises(HostLostError, match=message):
+        converse(last_words).command("list")
+
+
+def test_a_redrawn_prompt_is_no_reply():
+    redrawn = "st\r\x1b[K[vm] error: not ours\r\npenumbra> stop x\r\n"
+    session = converse(redrawn + "error: no such VM\r\npenumbra> ", greeting="penumbra> ")
+    assert session.command("stop x", check=False)["error"] == "no such VM"
+    assert session.transcript.lines == [
+        "[vm] error: not ours",
+        "penumbra> stop x",
+        "error: no such VM",
+    ]
+
+
+def test_the_format_may_change():
+    session = converse("format json\r\n" + OK, "penumbra> ", greeting="penumbra> ")
+    session.command("format json")
+    assert session.json
+    session.command("format text")
+    assert not session.json
+
+
+@pytest.mark.parametrize(("first", "succeeds"), [("stop x", False), ("-stop x", True)])
+def test_a_script_goes_on_after_a_refusal(first, succeeds):
+    session = converse(record("reply", ok=False, error="no such VM"), OK)
+    steps = script.parse(f"# comment\r\n{first}\r\n\r\n  send vm a  # b \r\n", "script")
+    assert script.play(steps, session) == succeeds
+    assert session.line.written == b"stop x\rsend vm a  # b \r"
+
+
+@pytest.mark.parametrize("line", ["expect", "expect (", "sleep", "sleep soon", "sleep -1s"])
+def test_a_bad_step_is_refused_with_its_place(line):
+    with pytest.raises(UsageError, match=r"^steps:2: "):
+        script.parse(f"list\n{line}\n", "steps")
