@@ -133,6 +133,8 @@ static bool assign(struct parser *parser, const char *name, char *value)
     struct config_key key;
     unsigned index = find_key(parser->section, name, &key);
 
+    if (parser->section == SECTION_VM && same_word(name, "sample_cores"))
+        return defer_parameter(parser, CONFIG_POLICY_PREFIX "cores", value);
     if (parser->section == SECTION_VM && after_prefix(name, CONFIG_POLICY_PREFIX))
         return defer_parameter(parser, name, value);
     if (index == CONFIG_KEYS_MAX)

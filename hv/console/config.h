@@ -49,7 +49,6 @@ struct vm_config {
     enum paging_mode paging_start;
     struct policy_settings policy;
     u64 period_ns;
-    bool sample_all_cores;
     u64 nested_page; /* bytes; 0: the largest that fits */
     enum nested_layout nested_layout;
     struct mmu_options mmu;

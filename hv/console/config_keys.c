@@ -11,7 +11,6 @@ static const char *const counter_names[] = {"auto", "hardware", "soft", NULL};
 static const char *const mode_names[] = {"nested", "shadow", NULL};
 static const char *const layout_names[] = {"native", "stdp", NULL};
 static const char *const page_names[] = {"4K", "2M", "1G", NULL};
-static const char *const sampled_names[] = {"leader", "all", NULL};
 
 #define HOST(field) .offset = offsetof(struct host_config, field)
 #define VM(field)   .offset = offsetof(struct vm_config, field)
@@ -34,7 +33,6 @@ static const struct config_key vm_keys[] = {
     {"paging_start", &config_choice, VM(paging_start), mode_names},
     {"policy", &config_policy, VM(policy)},
     {"period", &config_period, VM(period_ns)},
-    {"sample_cores", &config_two_way, VM(sample_all_cores), sampled_names},
     {"nested_page", &config_page, VM(nested_page), page_names},
     {"nested_format", &config_choice, VM(nested_layout), layout_names},
     {"autostart", &config_yes_no, VM(autostart)},

@@ -23,20 +23,6 @@ static void write_choice(const struct config_field *field, char *value)
     format(value, CONFIG_VALUE_SIZE, "%s", field->key->choices[*(const unsigned *)field->data]);
 }
 
-static bool read_two_way(const struct config_field *field, char *value, struct error *error)
-{
-    unsigned choice = 0;
-    bool valid = parse_choice(value, field->key->choices, &choice, error);
-
-    *(bool *)field->data = choice;
-    return valid;
-}
-
-static void write_two_way(const struct config_field *field, char *value)
-{
-    format(value, CONFIG_VALUE_SIZE, "%s", field->key->choices[*(const bool *)field->data]);
-}
-
 static bool read_yes_no(const struct config_field *field, char *value, struct error *error)
 {
     return parse_switch(value, field->data, error);
@@ -187,7 +173,6 @@ static void write_policy(const struct config_field *field, char *value)
 }
 
 const struct config_type config_choice = {read_choice, write_choice, SYNTAX_WORD};
-const struct config_type config_two_way = {read_two_way, write_two_way, SYNTAX_WORD};
 const struct config_type config_yes_no = {read_yes_no, write_yes_no, SYNTAX_WORD};
 const struct config_type config_technique = {read_technique, write_technique, SYNTAX_WORD};
 const struct config_type config_path = {read_path, write_text, SYNTAX_PATH};

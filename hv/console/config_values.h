@@ -4,7 +4,6 @@
 #include "console/config_keys.h"
 
 extern const struct config_type config_choice;    /* an enumeration */
-extern const struct config_type config_two_way;   /* bool: the second of two choices */
 extern const struct config_type config_yes_no;    /* bool */
 extern const struct config_type config_technique; /* `mask` in a u32 of disabled techniques */
 extern const struct config_type config_path;

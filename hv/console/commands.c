@@ -1,0 +1,237 @@
+/* The table of commands, and what each makes of its arguments. docs/console.md describes each, and
+ * a test checks it. */
+#include "console/call.h"
+
+#include "console/config_keys.h"
+#include "console/loop.h"
+#include "console/output.h"
+#include "console/record.h"
+#include "console/replies.h"
+#include "console/terminal.h"
+#include "host/clock.h"
+#include "lib/parse.h"
+#include "lib/string.h"
+
+#define SWITCH_PERIOD_MIN_NS (10 * NS_PER_US)
+#define SWITCH_PERIOD_MAX_NS (3600 * NS_PER_SECOND)
+#define SEND_RETRY_NS        (10 * NS_PER_MS)
+#define SEND_PATIENCE_NS     (2 * NS_PER_SECOND)
+
+static bool run_help(struct call *call)
+{
+    return !call->word_count || command_find(call->words[0], &call->error);
+}
+
+static bool run_format(struct call *call)
+{
+    return parse_choice(call->words[0], config_format_names, &record_format, &call->error);
+}
+
+static const char *vm_name(const struct call *call)
+{
+    return call->config->vms[call->vm].name;
+}
+
+static bool require_alive(struct call *call)
+{
+    struct vm_status status;
+
+    control_status(call->vm, &status);
+    return (status.state != VM_STOPPED && status.state != VM_CRASHED) ||
+           fail(&call->error, "not_running", "VM '%s' is not running; use 'start %s'",
+                vm_name(call), vm_name(call));
+}
+
+static bool run_attach(struct call *call)
+{
+    if (record_format != FORMAT_TEXT)
+        return fail(&call->error, "text_only", "attach needs 'format text'; scripts use 'send'");
+    return require_alive(call);
+}
+
+static void attach(struct call *call)
+{
+    output_text("attached to %s; Ctrl-] returns\n", vm_name(call));
+    terminal_attach(call->vm);
+}
+
+/* The NUL at the end of the line has become the newline. */
+static void send_more(struct call *call, u64 now)
+{
+    size_t left = (size_t)(call->line.text + call->line.length + 1 - call->rest);
+    size_t taken = control_send(call->vm, call->rest, left);
+
+    call->rest += taken;
+    call->retry_at = now + SEND_RETRY_NS;
+    if (taken)
+        call->give_up_at = now + SEND_PATIENCE_NS;
+    if (taken == left)
+        call_answer(call, true);
+    else if (!require_alive(call))
+        call_answer(call, false);
+    else if (now >= call->give_up_at)
+        call_answer(call, fail(&call->error, "input_full",
+                               "VM '%s' is not reading its serial port; %zu bytes were not sent",
+                               vm_name(call), left));
+}
+
+static bool run_send(struct call *call)
+{
+    u64 now = clock_now();
+
+    call->line.text[call->line.length] = '\n';
+    call->state = CALL_WAITING;
+    call->retry = send_more;
+    call->give_up_at = now + SEND_PATIENCE_NS;
+    send_more(call, now);
+    return true;
+}
+
+static bool run_paging(struct call *call)
+{
+    static const char *const words[] = {"nested", "shadow", "auto", "restore", NULL};
+    unsigned index = 0;
+
+    if (!parse_choice(call->words[0], words, &index, &call->error))
+        return false;
+    if (index > CHOICE_AUTO)
+        call->request.kind = REQUEST_RESTORE;
+    else
+        call->request.choice = index;
+    return call_submit(call);
+}
+
+/* KEY=VALUE, or policy.KEY=VALUE as in the configuration. */
+static bool set_parameter(struct policy_settings *settings, char *word, struct error *error)
+{
+    char *equals = strchr(word, '=');
+    const char *key = after_prefix(word, CONFIG_POLICY_PREFIX);
+
+    if (!equals)
+        return fail(error, "usage", "expected KEY=VALUE, without blanks, not '%.40s'", word);
+    *equals = '\0';
+    return policy_set(settings, key ? key : word, equals + 1, error);
+}
+
+/* Works on a copy, so that one bad word changes nothing. */
+static bool run_policy(struct call *call)
+{
+    struct policy_settings *settings = &call->request.policy;
+    struct vm_status status;
+
+    if (!call->word_count)
+        return true;
+    control_status(call->vm, &status);
+    *settings = status.settings.policy;
+
+    bool named = !strchr(call->words[0], '=');
+
+    if (named && !policy_choose(settings, call->words[0], &call->error))
+        return false;
+    for (unsigned i = named; i < call->word_count; i++)
+        if (!set_parameter(settings, call->words[i], &call->error))
+            return false;
+    return policy_check(settings, &call->error) && call_submit(call);
+}
+
+static bool run_periodic(struct call *call)
+{
+    call->request.period_ns = 0;
+    return (same_word(call->words[0], "off") ||
+            parse_duration(call->words[0], SWITCH_PERIOD_MIN_NS, SWITCH_PERIOD_MAX_NS,
+                           &call->request.period_ns, &call->error)) &&
+           call_submit(call);
+}
+
+static bool run_stats(struct call *call)
+{
+    static const char *const words[] = {"reset", NULL};
+
+    call->request.reset = call->word_count;
+    return (!call->word_count ||
+            parse_choice(call->words[0], words, &(unsigned){0}, &call->error)) &&
+           call_submit(call);
+}
+
+static bool run_trace(struct call *call)
+{
+    return parse_switch(call->words[0], &call->request.on, &call->error) && call_submit(call);
+}
+
+/* VCPU is the last word, and optional. */
+static bool run_on_vcpu(struct call *call)
+{
+    unsigned index = call->command->most - 1;
+    u64 vcpu = 0;
+
+    if (index < call->word_count &&
+        !parse_u64_in(call->words[index], 0, call->config->vms[call->vm].cpus - 1, &vcpu,
+                      &call->error))
+        return false;
+    call->request.vcpu = (unsigned)vcpu;
+    return call_submit(call);
+}
+
+static bool run_translate(struct call *call)
+{
+    return parse_hex(call->words[0], &call->request.address, &call->error) && run_on_vcpu(call);
+}
+
+static void reboot(struct call *call)
+{
+    (void)call;
+    loop_drain();
+    control_reboot();
+}
+
+static void power_off(struct call *call)
+{
+    (void)call;
+    loop_drain();
+    control_poweroff();
+}
+
+#define ON_VM(kind, function, reply)                                                               \
+    .names_vm = true, .request = (kind), .run = (function), .describe = (reply)
+
+const struct command commands[] = {
+    {"help", "[COMMAND]", "list the commands, or explain one", .most = 1, .run = run_help,
+     .describe = reply_help},
+    {"info", "", "show the processor, memory and version", .describe = reply_info},
+    {"list", "", "show each VM's state, cores and mode", .describe = reply_list},
+    {"start", "VM", "boot a stopped VM afresh", ON_VM(REQUEST_START, call_submit, reply_state),
+     .order = REPLY_BETWEEN_RUNS},
+    {"stop", "VM", "end a VM at once", ON_VM(REQUEST_STOP, call_submit, reply_state),
+     .order = REPLY_AFTER_RECORDS},
+    {"pause", "VM", "freeze a VM", ON_VM(REQUEST_PAUSE, call_submit, reply_state)},
+    {"resume", "VM", "let a paused VM run on", ON_VM(REQUEST_RESUME, call_submit, reply_state)},
+    {"attach", "VM", "use the guest's terminal until Ctrl-]", .names_vm = true, .run = run_attach,
+     .then = attach},
+    {"send", "VM TEXT", "type a line on the guest's terminal", .names_vm = true, .verbatim = true,
+     .run = run_send},
+    {"paging", "VM nested|shadow|auto|restore", "hold a mode, or let the policy choose",
+     ON_VM(REQUEST_PAGING, run_paging, reply_state), .least = 1, .most = 1,
+     .order = REPLY_AFTER_RECORDS},
+    {"policy", "VM [NAME] [KEY=VALUE...]", "show or set the policy and thresholds",
+     ON_VM(REQUEST_POLICY, run_policy, reply_policy), .most = CALL_WORDS_MAX},
+    {"flip", "VM PERIOD|off", "change the mode every PERIOD",
+     ON_VM(REQUEST_FLIP, run_periodic, reply_activities), .least = 1, .most = 1},
+    {"bounce", "VM PERIOD|off", "switch away and back every PERIOD",
+     ON_VM(REQUEST_BOUNCE, run_periodic, reply_activities), .least = 1, .most = 1},
+    {"stats", "VM [reset]", "show the counters, and maybe zero them",
+     ON_VM(REQUEST_STATS, run_stats, reply_stats), .most = 1},
+    {"trace", "VM on|off", "print each sample and its verdict",
+     ON_VM(REQUEST_TRACE, run_trace, reply_activities), .least = 1, .most = 1},
+    {"translate", "VM ADDRESS [VCPU]", "walk the tables for a hex address",
+     ON_VM(REQUEST_TRANSLATE, run_translate, reply_translate), .least = 1, .most = 2},
+    {"regs", "VM [VCPU]", "show a vCPU's registers", ON_VM(REQUEST_REGS, run_on_vcpu, reply_regs),
+     .most = 1},
+    {"dump", "VM", "show vCPUs, exits, switches and output",
+     ON_VM(REQUEST_DUMP, call_submit, reply_dump)},
+    {"nmi", "VM [VCPU]", "send the guest an NMI", ON_VM(REQUEST_NMI, run_on_vcpu, NULL), .most = 1},
+    {"format", "text|json", "choose the output format", .least = 1, .most = 1, .run = run_format,
+     .describe = reply_format},
+    {"reboot", "", "restart the host", .then = reboot},
+    {"poweroff", "", "turn the host off", .then = power_off},
+    {.name = NULL},
+};

@@ -1,0 +1,186 @@
+/* The replies about the host, and about a VM as a whole. */
+#include "console/replies.h"
+
+#include "console/config_keys.h"
+#include "host/clock.h"
+#include "lib/format.h"
+#include "lib/string.h"
+
+void reply_help(const struct call *call)
+{
+    const struct command *only =
+        call->word_count ? command_find(call->words[0], &(struct error){0}) : NULL;
+
+    record_open(NODE_TABLE, "commands");
+    for (const struct command *command = commands; command->name; command++) {
+        if (only && command != only)
+            continue;
+        record_open(NODE_OBJECT, NULL);
+        record_string("command", command->name);
+        record_string("arguments", command->arguments);
+        record_string("summary", command->summary);
+        record_close();
+    }
+    record_close();
+}
+
+void reply_info(const struct call *call)
+{
+    struct host_info info;
+    char boot_id[17];
+
+    (void)call;
+    control_host_info(&info);
+    format(boot_id, sizeof boot_id, "%016lx", info.boot_id);
+    record_string("version", PENUMBRA_VERSION);
+    record_string("processor", info.processor);
+    record_number("cores", info.cores);
+    record_number("tsc_hz", info.tsc_hz);
+    record_string("vendor", info.vendor);
+    record_string("features", info.features);
+    record_bool("nested_paging", info.nested_paging);
+    record_value(NODE_SIZE, "memory", info.memory);
+    record_value(NODE_SIZE, "free_memory", info.free_memory);
+    record_string("counter_source", info.counter_source);
+    record_string("counter_reason", info.counter_note);
+    record_string("loader", info.loader);
+    record_string("boot_id", boot_id);
+    record_duration("uptime_ns", clock_now());
+}
+
+static void describe_state(const struct vm_status *status)
+{
+    record_string("state", vm_state_name(status->state));
+    record_string("mode", paging_mode_name(status->mode));
+    record_string("paging", config_paging_names[status->settings.choice]);
+}
+
+void reply_list(const struct call *call)
+{
+    record_open(NODE_TABLE, "vms");
+    for (unsigned vm = 0; vm < call->config->vm_count; vm++) {
+        struct vm_status status;
+
+        control_status(vm, &status);
+        record_open(NODE_OBJECT, NULL);
+        record_string("name", call->config->vms[vm].name);
+        describe_state(&status);
+        record_string("policy", policy_name(status.settings.policy.kind));
+        record_value(NODE_SIZE, "memory", call->config->vms[vm].memory);
+        record_number("cpus", status.cpus);
+        record_open(NODE_WORDS, "cores");
+        for (unsigned i = 0; status.cores && i < status.cpus; i++)
+            record_number(NULL, status.cores[i]);
+        record_close();
+        record_close();
+    }
+    record_close();
+}
+
+void reply_format(const struct call *call)
+{
+    (void)call;
+    record_string("format", config_format_names[record_format]);
+}
+
+static struct vm_status begin_with_status(const struct call *call)
+{
+    struct vm_status status;
+
+    control_status(call->vm, &status);
+    reply_vm_name(call);
+    return status;
+}
+
+void reply_state(const struct call *call)
+{
+    struct vm_status status = begin_with_status(call);
+
+    describe_state(&status);
+}
+
+static void describe_duration_if(bool known, const char *name, u64 ns)
+{
+    record_value(known ? NODE_DURATION : NODE_NULL, name, ns);
+}
+
+void reply_activities(const struct call *call)
+{
+    struct vm_settings settings = begin_with_status(call).settings;
+
+    describe_duration_if(settings.flip_ns, "flip_ns", settings.flip_ns);
+    describe_duration_if(settings.bounce_ns, "bounce_ns", settings.bounce_ns);
+    record_bool("trace", settings.trace);
+}
+
+void reply_policy(const struct call *call)
+{
+    struct policy_settings policy = begin_with_status(call).settings.policy;
+    char value[POLICY_VALUE_SIZE];
+    const char *key;
+
+    record_string("policy", policy_name(policy.kind));
+    record_duration("period_ns", call->config->vms[call->vm].period_ns);
+    record_open(NODE_OBJECT, "parameters");
+    for (unsigned i = 0; (key = policy_parameter(&policy, i, value)); i++)
+        record_text(NODE_LITERAL, key, value, strlen(value));
+    record_close();
+}
+
+struct counter {
+    const char *name;
+    size_t offset;
+};
+
+#define MMU(field)  #field, offsetof(struct mmu_counters, field)
+#define EMUL(field) #field, offsetof(struct emul_counters, field)
+
+static const struct counter mmu_counters[] = {
+    {MMU(true_faults)}, {MMU(hidden_faults)},  {MMU(trace_faults)}, {MMU(mmio_faults)},
+    {MMU(cr3_loads)},   {MMU(invalidations)},  {MMU(resyncs)},      {MMU(prefetched)},
+    {MMU(tables_made)}, {MMU(tables_dropped)}, {MMU(evictions)},    {MMU(shootdowns)},
+    {MMU(hash_hits)},   {MMU(hash_misses)},
+};
+
+static const struct counter emul_counters[] = {
+    {EMUL(site_misses)},
+    {EMUL(cluster_runs)},
+    {EMUL(cluster_instructions)},
+    {EMUL(exits_saved)},
+};
+
+static void describe_counters(const char *name, const void *values, const struct counter *counters,
+                              size_t count)
+{
+    record_open(NODE_GRID, name);
+    for (size_t i = 0; i < count; i++)
+        record_number(counters[i].name, *(const u64 *)((const char *)values + counters[i].offset));
+    record_close();
+}
+
+void reply_stats(const struct call *call)
+{
+    const struct vm_stats *stats = &call->request.stats;
+
+    reply_vm_name(call);
+    record_string("mode", paging_mode_name(stats->mode));
+    record_string("counter_source", stats->counter_source);
+    record_number("switches", stats->switches);
+    record_number("exits", stats->exits);
+    record_number("sampling_exits", stats->sampling_exits);
+    record_open(NODE_GRID, "time_ns");
+    for (enum paging_mode mode = 0; mode < PAGING_MODES; mode++)
+        record_duration(paging_mode_name(mode), stats->time_ns[mode]);
+    record_close();
+    record_open(NODE_GRID, "pause_ns");
+    record_duration("median", stats->pause_median_ns);
+    record_duration("max", stats->pause_max_ns);
+    record_close();
+    record_open(NODE_GRID, "exits_by_reason");
+    for (enum exit_reason reason = 0; reason < EXIT_REASONS; reason++)
+        if (stats->exits_by_reason[reason])
+            record_number(exit_reason_name(reason), stats->exits_by_reason[reason]);
+    record_close();
+    describe_counters("mmu", &stats->mmu, mmu_counters, COUNT_OF(mmu_counters));
+    describe_counters("emulator", &stats->emul, emul_counters, COUNT_OF(emul_counters));
+}

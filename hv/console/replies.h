@@ -1,0 +1,23 @@
+/* Describes each command's reply, once for both formats (see console/record.h). */
+#pragma once
+
+#include "console/call.h"
+#include "console/record.h"
+
+void reply_help(const struct call *call);
+void reply_info(const struct call *call);
+void reply_list(const struct call *call);
+void reply_format(const struct call *call);
+void reply_state(const struct call *call);
+void reply_activities(const struct call *call);
+void reply_policy(const struct call *call);
+void reply_stats(const struct call *call);
+
+void reply_translate(const struct call *call);
+void reply_regs(const struct call *call);
+void reply_dump(const struct call *call);
+
+static inline void reply_vm_name(const struct call *call)
+{
+    record_string("vm", call->config->vms[call->vm].name);
+}
