@@ -122,7 +122,7 @@ static ALWAYS_INLINE u64 scan_nested(const struct probe *probe, enum pass pass)
                 hits += *entry & accessed;
         }
     }
-    return hits / accessed * stride * probe->ram_regions / probe->leaf_count;
+    return mul_div(hits / accessed * stride, probe->ram_regions, probe->leaf_count);
 }
 
 static void use_tables(struct mmu_cpu *cpu, const u64 *root, enum nested_layout layout)

@@ -7,14 +7,14 @@
 
 #include "pmu/events.h"
 
-#define EVENT_AND_MASKS UINT64_C(0xfff00ffff) /* without the rings, the interrupt and the enable   \
-                                               */
+/* All but the rings, the interrupt and the enable bit. */
+#define EVENT_AND_MASKS UINT64_C(0xfff00ffff)
 
 // clang-format off
 #define SPLIT(load, store, fetch, mask) \
-    [load] = "DTLB_LOAD_MISSES:" mask, [store] = "DTLB_STORE_MISSES:" mask, \
-    [fetch] = "ITLB_MISSES:" mask
-#define JOINT(data, fetch, mask) [data] = "DTLB_MISSES:" mask, [fetch] = "ITLB_MISSES:" mask
+    [load] = ("DTLB_LOAD_MISSES:" mask), [store] = ("DTLB_STORE_MISSES:" mask), \
+    [fetch] = ("ITLB_MISSES:" mask)
+#define JOINT(data, fetch, mask) [data] = ("DTLB_MISSES:" mask), [fetch] = ("ITLB_MISSES:" mask)
 
 #define JOINT_WALKS  JOINT(PMU_LOAD_WALKS, PMU_FETCH_WALKS, "WALK_COMPLETED")
 #define JOINT_CYCLES JOINT(PMU_LOAD_WALK_CYCLES, PMU_FETCH_WALK_CYCLES, "WALK_CYCLES")
