@@ -1,0 +1,78 @@
+// Writes the run's report to the file named by LAB_REPORT: lines of a name and a value.
+#include "processor.h"
+
+#include <fstream>
+#include <sstream>
+
+namespace lab
+{
+namespace
+{
+
+std::string alarm_text;
+
+uint64_t of_all_accesses(const Counts &counts, TlbEvent event)
+{
+    return counts[event_of(LOAD, event)] + counts[event_of(STORE, event)] +
+           counts[event_of(FETCH, event)];
+}
+
+void write_counts(std::ostream &out, const char *prefix, const Counts &counts)
+{
+    const std::pair<const char *, uint64_t> lines[] = {
+        {"instructions", counts[INSTRUCTIONS]},
+        {"busy_cycles", counts[CYCLES]},
+        {"walks", of_all_accesses(counts, WALK_STARTED)},
+        {"walk_cycles", of_all_accesses(counts, WALK_CYCLES)},
+        {"walk_references", counts[WALK_REFERENCES]},
+        {"walk_memory_references", counts[WALK_MEMORY_REFERENCES]},
+        {"data_cycles", counts[DATA_CYCLES]},
+        {"exits", counts[EXITS]},
+    };
+
+    for (const auto &[name, value] : lines)
+        out << prefix << name << ' ' << value << '\n';
+}
+
+} // namespace
+
+void write_report()
+{
+    const char *path = getenv("LAB_REPORT");
+    Counts all{};
+    Counts guests{};
+
+    if (!path)
+        return;
+
+    std::ofstream out(path);
+    out << "cycles " << bx_pc_system.time_ticks() << '\n';
+    if (!lab_modelled)
+        return;
+    for (const auto &processor : processors) {
+        const Core &core = processor->current_core();
+        const Counts in_guest = core.guest_counts();
+
+        for (unsigned event = 0; event < EVENTS; event++) {
+            all[event] += core.counts()[event];
+            guests[event] += in_guest[event];
+        }
+    }
+    write_counts(out, "", all);
+    write_counts(out, "guest_", guests);
+    if (!alarm_text.empty())
+        out << "alarm " << alarm_text << '\n';
+}
+
+void raise_alarm(unsigned core, const std::string &message)
+{
+    std::ostringstream text;
+
+    text << message << "; core " << core << ", cycle " << bx_pc_system.time_ticks() << ", RIP 0x"
+         << std::hex << processors[core]->cpu.prev_rip;
+    alarm_text = text.str();
+    fprintf(stderr, "lab: %s\n", alarm_text.c_str());
+    exit(EXIT_FAILURE);
+}
+
+} // namespace lab

@@ -1,0 +1,81 @@
+// The stale-translation checker of one core.
+//
+// Using a translation that the tables no longer give is normal: the architecture allows it until
+// the owner of the tables invalidates it. The checker objects only when that owner is the
+// hypervisor and its flush is overdue, which is so in three cases:
+//
+//  1. It changed the nested tables, and has published the change (history.h).
+//  2. It has a *debt*: it took over an invalidation by the guest, or itself changed the guest's
+//  root
+//     or paging mode, and the translation survived although it was out of date by then.
+//  3. It write-protected a page in a shadow table and has looked at that page, so it relies on the
+//     page not changing; yet the guest stores to it.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "history.h"
+#include "tlb.h"
+#include "walk.h"
+
+namespace lab
+{
+
+// An invalidating instruction of the guest's that caused an exit.
+struct Intercept {
+    uint64_t rip;
+    const char *name;
+    std::optional<Scope> scope; // empty for a CR3 load, whose PCID is the hypervisor's choice
+};
+
+class Checker
+{
+  public:
+    // Calls a function on every cached translation in a scope.
+    using Sweep = std::function<void(const Scope &, const Visit &)>;
+
+    Checker(unsigned core, const Memory &memory, const History &history, Sweep sweep);
+
+    void guest_exited(const Context &context, const std::optional<Intercept> &intercept);
+    void guest_entered(const Context &context, uint64_t rip);
+
+    // Each returns what is wrong, or nothing.
+    std::optional<std::string> check_hit(const Context &context, const Request &request,
+                                         Translation &cached) const;
+    std::optional<std::string> check_misplaced_table(const Context &context,
+                                                     const Reference &entry) const;
+
+  private:
+    static constexpr unsigned DEBTS_KEPT = 1 << 14;
+
+    struct Debt {
+        const char *cause;
+        History::Horizon horizon; // the changes that the flush had to make visible
+    };
+
+    uint64_t add_debt(const char *cause);
+    void owe(const Scope &scope, const char *cause);
+    void owe_for_changes(const Context &before, const Context &after);
+    bool published(const Walk &walk, const History::Horizon &horizon) const;
+    std::optional<std::string> check_nested(const Context &context, const Request &request,
+                                            const Translation &cached) const;
+    std::optional<std::string> check_debt(const Context &context, const Request &request,
+                                          Translation &cached) const;
+    std::optional<std::string> check_protection(const Context &context, const Request &request,
+                                                const Translation &cached) const;
+
+    unsigned core;
+    const Memory &memory;
+    const History &history;
+    Sweep sweep;
+
+    std::map<uint16_t, Context> at_last_exit; // by ASID
+    uint16_t exited_asid = 0;
+    std::optional<Intercept> intercepted;
+    History::Horizon horizon_at_exit;
+    std::vector<Debt> debts; // a ring
+    uint64_t latest_debt = 0;
+};
+
+} // namespace lab

@@ -1,0 +1,69 @@
+// The sizes and costs of the modelled processor. The files in profiles/ explain each figure.
+#pragma once
+
+#include <string>
+
+namespace lab
+{
+
+struct Geometry {
+    unsigned entries;
+    unsigned ways;
+};
+
+struct TlbLevelProfile {
+    Geometry small;
+    Geometry large; // may have no entries
+    bool mixed;     // large pages go among the small ones
+};
+
+struct TlbProfile {
+    TlbLevelProfile first;
+    TlbLevelProfile second;
+};
+
+struct CacheProfile {
+    Geometry lines; // may have no entries
+    unsigned cycles;
+};
+
+enum class WalkCacheDesign {
+    NONE,
+    ONE_D,
+    TWO_D,
+    TWO_D_NESTED_TLB
+};
+
+struct Costs {
+    unsigned entry;
+    unsigned exit;
+    unsigned control_read;
+    unsigned control_write;
+    unsigned state_transfer;
+    unsigned invalidation;
+    unsigned port;
+    unsigned pause;
+};
+
+struct Profile {
+    TlbProfile data_tlb;
+    TlbProfile instruction_tlb;
+    unsigned second_tlb_cycles;
+
+    WalkCacheDesign design;
+    unsigned walk_cache_entries;
+    unsigned nested_tlb_entries;
+    unsigned walk_cache_cycles;
+
+    CacheProfile l1, l2, l3;
+    unsigned memory_cycles;
+    unsigned stream_cycles;
+
+    Costs costs;
+};
+
+// Reads words of the form key=value, as profile.py has checked and written them. Throws
+// std::invalid_argument if a key is missing.
+Profile parse_profile(const std::string &text);
+
+} // namespace lab

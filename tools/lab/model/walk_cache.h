@@ -1,0 +1,53 @@
+// What a walk costs under each page-walk cache design of Bhargava et al. (ASPLOS 2008).
+#pragma once
+
+#include "cache.h"
+#include "scope.h"
+#include "walk.h"
+
+namespace lab
+{
+
+struct WalkCost {
+    unsigned references = 0;        // to the walk cache or beyond; the nested TLB saves some
+    unsigned memory_references = 0; // those that went beyond it
+    unsigned cycles = 0;
+    unsigned nested_cycles = 0; // the part spent on nested entries
+
+    // A guest entry whose table the nested TLB places elsewhere than the nested tables do.
+    const Reference *misplaced = nullptr;
+};
+
+class WalkCache
+{
+  public:
+    WalkCache(const Profile &profile, Hierarchy &hierarchy);
+
+    WalkCost charge(const Context &context, const Walk &walk);
+    void flush(const Scope &scope);
+
+  private:
+    struct NestedEntry {
+        uint64_t guest_page = UINT64_MAX;
+        uint64_t ept_tag = 0;
+        uint16_t asid = 0; // the tag where there is no EPT tag
+        uint64_t host_page = 0;
+
+        bool operator==(const NestedEntry &other) const
+        {
+            return guest_page == other.guest_page && ept_tag == other.ept_tag && asid == other.asid;
+        }
+    };
+
+    bool caches(Reference::Kind kind) const;
+    void charge_reference(const Reference &reference, WalkCost &cost);
+    bool nested_tlb_hits(const Context &context, const Reference &guest_entry, WalkCost &cost);
+
+    WalkCacheDesign design;
+    unsigned lookup_cycles;
+    Hierarchy &hierarchy;
+    std::vector<uint64_t> addresses; // of cached entries, newest first
+    std::vector<NestedEntry> nested_tlb;
+};
+
+} // namespace lab

@@ -1,0 +1,111 @@
+"""Reads and checks a cost profile: a name or a file, then any `,section.key=value` overrides."""
+
+import configparser
+import difflib
+from pathlib import Path
+
+from lab.errors import LabError
+
+FOLDER = Path(__file__).resolve().parent / "profiles"
+DEFAULT = "server"
+DESIGNS = ("none", "1d", "2d", "2d+nt")
+CHOICES = {"design": DESIGNS, "mixed": ("yes", "no")}
+TLBS = ("dtlb1", "dtlb2", "itlb1", "itlb2")
+CACHES = ("l1", "l2", "l3")
+LINES_PER_KIB = 16
+LARGEST_NUMBER = 1 << 20
+LARGEST_SCALE = 1000
+
+
+def names() -> list[str]:
+    """The profiles that come with the lab machine."""
+    return sorted(file.stem for file in FOLDER.glob("*.ini"))
+
+
+def load(choice: str | None) -> dict[str, str]:
+    """Every figure by `section.key`, with the scales applied."""
+    name, *overrides = (part.strip() for part in (choice or DEFAULT).split(","))
+    figures = _read(_locate(name))
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise LabError(f"profile {name}: '{override}' should read SECTION.KEY=VALUE")
+        figures[key.strip().lower()] = value.strip().lower()
+    try:
+        _check_keys(figures)
+        for key, value in figures.items():
+            _check_value(key, value)
+        _check_shapes(figures)
+    except ValueError as error:
+        raise LabError(f"profile {name}: {error}") from error
+    return _scaled(figures)
+
+
+def _locate(name: str) -> Path:
+    if name in names():
+        return FOLDER / f"{name}.ini"
+    if Path(name).is_file():
+        return Path(name)
+    raise LabError(f"no profile '{name}': give a file, or one of {', '.join(names())}")
+
+
+def _read(path: Path) -> dict[str, str]:
+    parser = configparser.ConfigParser(inline_comment_prefixes=(";", "#"), interpolation=None)
+    try:
+        parser.read_string(path.read_text(encoding="utf-8-sig"), str(path))
+    except (OSError, UnicodeError, configparser.Error) as error:
+        raise LabError(f"cannot read the profile {path}: {error}") from error
+    return {
+        f"{section}.{key}".lower(): value.lower()
+        for section in parser.sections()
+        for key, value in parser[section].items()
+    }
+
+
+def _check_keys(figures: dict[str, str]) -> None:
+    known = _read(_locate(DEFAULT))
+    for key in figures:
+        if key not in known:
+            nearest = difflib.get_close_matches(key, known, n=1, cutoff=0)[0]
+            raise ValueError(f"unknown key {key}; the nearest is {nearest}")
+    if missing := [key for key in known if key not in figures]:
+        raise ValueError(f"no value for {', '.join(missing)}")
+
+
+def _check_value(key: str, value: str) -> None:
+    field = key.partition(".")[2]
+    if field in CHOICES:
+        valid, wanted = value in CHOICES[field], f"one of {', '.join(CHOICES[field])}"
+    elif field == "scale":
+        valid = value.replace(".", "", 1).isdecimal() and float(value) <= LARGEST_SCALE
+        wanted = f"a number from 0 to {LARGEST_SCALE}"
+    else:
+        valid = value.isascii() and value.isdecimal() and int(value) <= LARGEST_NUMBER
+        wanted = f"a whole number from 0 to {LARGEST_NUMBER}"
+    if not valid:
+        raise ValueError(f"{key} is '{value}', and must be {wanted}")
+
+
+def _check_shapes(figures: dict[str, str]) -> None:
+    def check(size: str, ways: str, *, required: bool, unit: int = 1) -> None:
+        entries, width = int(figures[size]) * unit, int(figures[ways])
+        if required and not entries:
+            raise ValueError(f"{size} must not be 0")
+        if entries and (not width or entries % width or (entries // width).bit_count() != 1):
+            raise ValueError(f"{size} and {ways} must make a number of sets that is a power of two")
+
+    for tlb in TLBS:
+        first = tlb.endswith("1")
+        separate = figures[f"{tlb}.mixed"] == "no"
+        check(f"{tlb}.entries", f"{tlb}.ways", required=first)
+        check(f"{tlb}.large_entries", f"{tlb}.large_ways", required=first and separate)
+    for cache in CACHES:
+        check(f"{cache}.kib", f"{cache}.ways", required=cache == "l1", unit=LINES_PER_KIB)
+
+
+def _scaled(figures: dict[str, str]) -> dict[str, str]:
+    def scale(key: str, value: str) -> str:
+        factor = figures.get(f"{key.partition('.')[0]}.scale")
+        return str(round(int(value) * float(factor))) if factor else value
+
+    return {key: scale(key, value) for key, value in figures.items() if not key.endswith(".scale")}
