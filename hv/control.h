@@ -5,6 +5,7 @@
 #include "console/console.h"
 #include "exit.h"
 #include "host/core.h"
+#include "host/timer.h"
 
 /* ---- Answered at once ---- */
 
@@ -12,7 +13,7 @@ struct host_info {
     const char *vendor;   /* "vmx" or "svm" */
     const char *features; /* of that extension, as words */
     const char *processor, *loader, *counter_source;
-    const char *counter_note; /* why the source is `soft`, or NULL */
+    const char *counter_note; /* whose events are counted, or why the source is `soft` */
     unsigned cores;
     bool nested_paging;
     u64 memory, free_memory, tsc_hz, boot_id;
@@ -65,6 +66,8 @@ struct vm_stats {
     u64 switches;
     u64 time_ns[PAGING_MODES];
     u64 pause_median_ns, pause_max_ns; /* 0 before the first switch; the median is within 2% */
+
+    /* From here on, nothing but 64-bit counters that are summed over the vCPUs. */
     u64 exits;
     u64 sampling_exits; /* those of `exits` that only the sampler caused */
     u64 exits_by_reason[EXIT_REASONS];
@@ -83,7 +86,7 @@ struct exit_record {
 struct switch_record {
     u64 time, pause_ns;
     enum paging_mode to;
-    char reason[96];
+    char reason[VERDICT_REASON_SIZE];
 };
 
 struct vcpu_snapshot {
@@ -160,8 +163,11 @@ struct request {
         struct vm_dump dump;
     };
 
-    struct work work; /* private; zero before the first use */
+    /* Private; zero before the first use. */
+    struct work work;
+    struct timer watchdog;
 };
 
-/* Every request completes, unless a core is stuck; that is a panic which names the core. */
+/* One at a time for each VM. Every request completes, unless a core is stuck; that is a panic which
+ * names the core. */
 void control_submit(struct request *request);

@@ -4,14 +4,18 @@
 #include "control.h"
 #include "dev/board.h"
 #include "loader/loader.h"
+#include "msr.h"
+#include "pmu/sampler.h"
+#include "pvclock.h"
+#include "quiesce.h"
 #include "vendor.h"
 
 struct vm;
 
 /* In vcpu.requests: why the run loop must leave its fast path. */
 enum vcpu_request {
-    VCPU_QUIESCE = 1 << 0, /* the leader waits for this vCPU */
-    VCPU_POLL = 1 << 1,    /* call core_poll */
+    VCPU_QUIESCE = QUIESCE_REQUEST,
+    VCPU_POLL = 1 << 1, /* call core_poll */
     VCPU_HALTED = 1 << 2,
     VCPU_AWAITS_STARTUP = 1 << 3,
     VCPU_PAUSED = 1 << 4,
@@ -19,11 +23,7 @@ enum vcpu_request {
     VCPU_LEAVE = 1 << 6, /* return from vcpu_run */
 };
 
-/* MSRs that exist only in software. */
-struct vcpu_msrs {
-    u64 pat, misc_enable, tsc_adjust, mcg_status, mtrr_default, pvclock, pvclock_wall;
-    u64 mtrr_fixed[11], mtrr_variable[16];
-};
+#define INTERRUPT_SHADOW (BLOCKED_BY_STI | BLOCKED_BY_MOV_SS)
 
 struct vcpu {
     struct registers registers; /* first, for the vendors' entry code */
@@ -33,18 +33,22 @@ struct vcpu {
     unsigned blocking, windows;
     _Atomic unsigned requests; /* any core adds to them */
     struct board_cpu *board;
-    u64 exits, observed_at; /* `observed_at` is `exits` when the paging registers were read */
+    u64 exits;
+    u64 observed_at;                   /* `exits` when the paging registers were last read */
     u64 exits_by_reason[EXIT_REASONS]; /* the leader reads these */
     struct exit_record history[EXIT_HISTORY];
 
-    struct mmu_cpu mmu; /* `mmu.walker.state` is the guest's CR0, CR3, CR4 and EFER */
+    struct mmu_cpu mmu;
+    struct sampler_cpu sampler;
     struct emul emul;
     struct controls controls;
 
     struct vm *vm;
     unsigned index, core;
-    u64 tsc_offset, xcr0;
-    struct vcpu_msrs msrs;
+    bool cannot_retry_output; /* the port write in hand is part of a string instruction */
+    u64 tsc_offset;
+    struct msrs msrs;
+    struct pvclock pvclock;
 };
 
 static inline void vcpu_request(struct vcpu *vcpu, unsigned requests)
@@ -57,5 +61,38 @@ static inline void vcpu_withdraw(struct vcpu *vcpu, unsigned requests)
     atomic_fetch_and(&vcpu->requests, ~requests);
 }
 
+static inline u64 vcpu_tsc(const struct vcpu *vcpu)
+{
+    return clock_tsc() + vcpu->tsc_offset;
+}
+
+/* ---- vcpu.c ---- */
+
+/* On the vCPU's core, before and after vcpu_run. */
+bool vcpu_begin(struct vcpu *vcpu, struct error *error);
+void vcpu_finish(struct vcpu *vcpu);
+/* Puts an application processor in real mode at the page `vector`, as INIT and a SIPI do. */
+void vcpu_reset(struct vcpu *vcpu, u8 vector);
+void vcpu_shift_tsc(struct vcpu *vcpu, u64 ticks);
+bool vcpu_in_64_bit_mode(struct vcpu *vcpu);
+
+/* ---- run.c ---- */
+
 /* Runs the guest until VCPU_LEAVE. */
 void vcpu_run(struct vcpu *vcpu);
+
+/* ---- controls.c ---- */
+
+/* Brings the guest's CR0, CR3, CR4 and EFER up to date, and with them the MMU. */
+const struct paging_state *vcpu_paging(struct vcpu *vcpu);
+/* Gives the processor the controls that follow from the vCPU's state and the VM's mode. */
+void vcpu_load_controls(struct vcpu *vcpu);
+/* Starts the vCPU afresh in the VM's present mode. */
+void vcpu_attach(struct vcpu *vcpu, struct paging_state state);
+
+/* Call before using the MMU or the emulator. A shadowed guest changes nothing of theirs unseen. */
+static inline void vcpu_prepare_mmu(struct vcpu *vcpu)
+{
+    if (!vcpu->controls.shadowed)
+        vcpu_paging(vcpu);
+}

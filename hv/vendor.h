@@ -34,6 +34,7 @@ struct controls {
     u64 cr0_owned, cr4_owned;  /* bits that the guest may change without an exit */
     u32 exceptions;            /* a bit for each vector that exits */
     unsigned intercepts;
+    u64 perf_control; /* VT-x: if not 0, IA32_PERF_GLOBAL_CTRL in the guest; 0 outside it */
     bool shadowed, nested;
     enum nested_layout nested_layout;
     hpa_t nested_root;
@@ -75,10 +76,11 @@ struct vendor {
     bool (*create)(struct vcpu *vcpu, struct error *error);
     void (*destroy)(struct vcpu *vcpu);
 
-    /* Does the flushes in `duties`, and for MMU_LOAD_CR3 loads `controls.cr3`; runs the guest
-     * with the vCPU's `registers`, `blocking` and `event`; and stores those and `exit`. `event`
-     * becomes event_interrupted, or 0; only at EXIT_TASK_SWITCH is it kept as the processor gave
-     * it. An NMI in `event` does not count in `blocking` until it has been delivered. */
+    /* Does the flushes in `duties`, and for MMU_LOAD_CR3 loads a shadowed guest's
+     * `mmu.hardware.cr3`; runs the guest with the vCPU's `registers`, `blocking` and `event`; and
+     * stores those and `exit`. `event` becomes event_interrupted, or 0; only at EXIT_TASK_SWITCH is
+     * it kept as the processor gave it. An NMI in `event` does not count in `blocking` until it has
+     * been delivered. */
     enum exit_reason (*run)(struct vcpu *vcpu, unsigned duties);
 
     /* Load `vcpu->controls` and `vcpu->windows`, which hold until they are loaded again. */
@@ -107,6 +109,3 @@ extern struct vendor_features vendor_features;
 
 /* Finds the processor's extension and turns it on in every core. */
 bool vendor_init(struct error *error);
-
-/* The MSRs that a guest reads and writes directly; the host uses none of them. Returns how many. */
-unsigned msr_passthrough(const u32 **msrs);

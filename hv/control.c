@@ -1,0 +1,287 @@
+/* The console's requests. Each travels to the VM's leader, is served there between two exits, and
+ * returns to the console's core. */
+#include "control.h"
+
+#include "host/host.h"
+#include "host/panic.h"
+#include "inspect.h"
+#include "pmu/pmu.h"
+#include "switch.h"
+
+/* Longer than the leader waits for a vCPU, so that the core at fault is the one named. */
+#define LEADER_PATIENCE_NS (CORE_PATIENCE_NS * 3 / 2)
+/* A start or a stop clears or frees all of the guest's memory. */
+#define PATIENCE_PER_GIB_NS CORE_PATIENCE_NS
+
+#define SEND_CHUNK 256
+
+void control_host_info(struct host_info *info)
+{
+    const struct host_facts *facts = host_facts();
+
+    *info = (struct host_info){
+        .vendor = vendor.name,
+        .features = vendor_features.summary,
+        .processor = facts->processor,
+        .loader = facts->loader,
+        .counter_source = counter_source_name(pmu_source()),
+        .counter_note = pmu_source_reason(),
+        .cores = core_count(),
+        .nested_paging = vendor_features.nested_format,
+        .memory = facts->memory_bytes,
+        .free_memory = memory_free_bytes(),
+        .tsc_hz = clock_tsc_hz(),
+        .boot_id = facts->boot_id,
+    };
+}
+
+void control_reboot(void)
+{
+    host_reboot();
+}
+
+void control_poweroff(void)
+{
+    host_power_off();
+}
+
+void control_status(unsigned index, struct vm_status *status)
+{
+    struct vm *vm = &vms[index];
+
+    spin_lock(&vm->lock);
+    *status = (struct vm_status){vm->state, vm->mode, vm->settings, vm->config->cpus, vm->cores};
+    spin_unlock(&vm->lock);
+    if (status->state == VM_STOPPED || status->state == VM_CRASHED)
+        status->mode = switch_first_mode(&status->settings);
+}
+
+size_t control_send(unsigned index, const void *bytes, size_t size)
+{
+    struct vm *vm = &vms[index];
+
+    size = MIN(size, SEND_CHUNK);
+    spin_lock(&vm->lock);
+    bool taken = vm_is_up(vm) && board_serial_input(vm->board, bytes, size);
+    spin_unlock(&vm->lock);
+    return taken ? size : 0;
+}
+
+/* The guest's UART asks for room again by itself. */
+void control_output_room(unsigned vm)
+{
+    (void)vm;
+}
+
+/* ---- On the leader. Each returns whether it succeeded. ---- */
+
+static bool wrong_state(const struct vm *vm, struct request *request, const char *code)
+{
+    return fail(&request->error, code, "vm %s is %s", vm->config->name, vm_state_name(vm->state));
+}
+
+static bool serve_start(struct vm *vm, struct request *request)
+{
+    if (vm_is_up(vm))
+        return wrong_state(vm, request, "already_running");
+    if (!vm_build(vm, &request->error))
+        return false;
+    vm->waiting = request;
+    vm_launch(vm);
+    return true;
+}
+
+static bool serve_stop(struct vm *vm, struct request *request)
+{
+    vm->waiting = request;
+    vm_stop(vm);
+    return true;
+}
+
+static bool serve_pause(struct vm *vm, struct request *request)
+{
+    if (vm->state == VM_PAUSED)
+        return wrong_state(vm, request, "already_paused");
+    vm_pause(vm);
+    return true;
+}
+
+static bool serve_resume(struct vm *vm, struct request *request)
+{
+    if (vm->state != VM_PAUSED)
+        return wrong_state(vm, request, "not_paused");
+    vm_resume(vm);
+    return true;
+}
+
+static bool serve_setting(struct vm *vm, struct request *request)
+{
+    struct vm_settings settings = vm->settings;
+    enum request_kind kind = request->kind;
+
+    if (kind == REQUEST_PAGING && request->choice != CHOICE_AUTO)
+        settings.held = (enum paging_mode)request->choice;
+    if (kind == REQUEST_PAGING || kind == REQUEST_RESTORE)
+        settings.choice =
+            kind == REQUEST_PAGING ? request->choice : (enum paging_choice)settings.held;
+    else if (kind == REQUEST_POLICY)
+        settings.policy = request->policy;
+    else if (kind == REQUEST_FLIP)
+        settings.flip_ns = request->period_ns;
+    else if (kind == REQUEST_BOUNCE)
+        settings.bounce_ns = request->period_ns;
+    else
+        settings.trace = request->on;
+
+    if (!vendor_features.nested_format &&
+        (settings.held == MODE_NESTED || settings.flip_ns || settings.bounce_ns))
+        return fail(&request->error, "no_nested_paging",
+                    "this processor has no nested paging, so vm %s stays in shadow mode",
+                    vm->config->name);
+    switch_configure(vm, &settings, kind != REQUEST_TRACE && kind != REQUEST_BOUNCE);
+    return true;
+}
+
+static bool serve_stats(struct vm *vm, struct request *request)
+{
+    stats_read(vm, &request->stats);
+    if (request->reset)
+        stats_reset(vm);
+    return true;
+}
+
+static bool serve_translate(struct vm *vm, struct request *request)
+{
+    inspect_translation(vm, request->vcpu, GVA(request->address), &request->translation);
+    return true;
+}
+
+static bool serve_regs(struct vm *vm, struct request *request)
+{
+    if (vm->state == VM_CRASHED)
+        request->regs = vm->last_state.vcpus[request->vcpu];
+    else
+        inspect_registers(vm, request->vcpu, &request->regs);
+    return true;
+}
+
+static bool serve_dump(struct vm *vm, struct request *request)
+{
+    if (vm->state == VM_CRASHED)
+        request->dump = vm->last_state;
+    else
+        inspect_vm(vm, &request->dump);
+    return true;
+}
+
+static bool serve_nmi(struct vm *vm, struct request *request)
+{
+    board_send_nmi(vm->board, request->vcpu);
+    return true;
+}
+
+#define WHEN_UP         (1U << VM_RUNNING | 1U << VM_PAUSED)
+#define WHEN_UP_OR_DEAD (WHEN_UP | 1U << VM_CRASHED)
+#define WHENEVER        (WHEN_UP_OR_DEAD | 1U << VM_STOPPED)
+
+static const struct {
+    bool (*serve)(struct vm *vm, struct request *request);
+    unsigned states;
+    bool names_vcpu;
+} services[REQUEST_KINDS] = {
+    [REQUEST_START] = {serve_start, WHENEVER, false},
+    [REQUEST_STOP] = {serve_stop, WHEN_UP, false},
+    [REQUEST_PAUSE] = {serve_pause, WHEN_UP, false},
+    [REQUEST_RESUME] = {serve_resume, WHEN_UP, false},
+    [REQUEST_PAGING] = {serve_setting, WHENEVER, false},
+    [REQUEST_RESTORE] = {serve_setting, WHENEVER, false},
+    [REQUEST_POLICY] = {serve_setting, WHENEVER, false},
+    [REQUEST_FLIP] = {serve_setting, WHENEVER, false},
+    [REQUEST_BOUNCE] = {serve_setting, WHENEVER, false},
+    [REQUEST_TRACE] = {serve_setting, WHENEVER, false},
+    [REQUEST_STATS] = {serve_stats, WHENEVER, false},
+    [REQUEST_TRANSLATE] = {serve_translate, WHEN_UP, true},
+    [REQUEST_REGS] = {serve_regs, WHEN_UP_OR_DEAD, true},
+    [REQUEST_DUMP] = {serve_dump, WHEN_UP_OR_DEAD, false},
+    [REQUEST_NMI] = {serve_nmi, WHEN_UP, true},
+};
+
+static bool serve(struct vm *vm, struct request *request)
+{
+    if (!(services[request->kind].states & 1U << vm->state))
+        return wrong_state(vm, request, "not_running");
+    if (services[request->kind].names_vcpu && request->vcpu >= vm->config->cpus)
+        return fail(&request->error, "no_such_vcpu", "vm %s has no vCPU %u; its last is %u",
+                    vm->config->name, request->vcpu, vm->config->cpus - 1);
+    return services[request->kind].serve(vm, request);
+}
+
+/* ---- There and back ---- */
+
+static void deliver_reply(struct work *work)
+{
+    struct request *request = container_of(work, struct request, work);
+
+    timer_cancel(&request->watchdog);
+    request->done(request);
+}
+
+static void reply(struct request *request, bool ok)
+{
+    request->ok = ok;
+    request->work.run = deliver_reply;
+    core_post(CONSOLE_CORE, &request->work);
+}
+
+static void receive(struct work *work)
+{
+    struct request *request = container_of(work, struct request, work);
+    struct vm *vm = &vms[request->vm];
+
+    if (vm->state == VM_STARTING || vm->state == VM_STOPPING) {
+        ASSERT(!vm->deferred);
+        vm->deferred = request;
+        return;
+    }
+
+    bool ok = serve(vm, request);
+
+    if (vm->waiting != request)
+        reply(request, ok);
+}
+
+void control_settled(struct vm *vm, const struct error *error)
+{
+    struct request *waiting = vm->waiting, *deferred = vm->deferred;
+
+    vm->waiting = vm->deferred = NULL;
+    if (waiting && error)
+        waiting->error = *error;
+    if (waiting)
+        reply(waiting, !error);
+    else if (error)
+        console_notice(vm->index, "did not start: %s", error->message);
+    if (deferred)
+        core_post(vm->cores[0], &deferred->work);
+}
+
+static void leader_is_stuck(struct timer *timer)
+{
+    const struct vm *vm = &vms[container_of(timer, struct request, watchdog)->vm];
+
+    panic("core %u is stuck: it leads vm %s, which is %s, and has not answered the console",
+          vm->cores[0], vm->config->name, vm_state_name(vm->state));
+}
+
+void control_submit(struct request *request)
+{
+    const struct vm *vm = &vms[request->vm];
+    u64 patience = LEADER_PATIENCE_NS;
+
+    if (request->kind == REQUEST_START || request->kind == REQUEST_STOP)
+        patience += (vm->config->memory / GIB + 1) * PATIENCE_PER_GIB_NS;
+    request->watchdog.expire = leader_is_stuck;
+    timer_start(&request->watchdog, clock_now() + patience);
+    request->work.run = receive;
+    core_post(vm->cores[0], &request->work);
+}

@@ -1,0 +1,93 @@
+/* Between the guest's paging registers and the processor's. The controls are a function of the
+ * guest's state and the MMU's wishes alone, so a vCPU that was switched equals a fresh one. */
+#include "vcpu.h"
+
+/* An endless delivery of #DB or #AC would hold the core against any interrupt. */
+#define ALWAYS_EXITING (1U << VECTOR_DB | 1U << VECTOR_AC | 1U << VECTOR_MC)
+
+static u64 merge(u64 base, u64 other, u64 bits_of_other)
+{
+    return (base & ~bits_of_other) | (other & bits_of_other);
+}
+
+static struct controls controls_derive(const struct paging_state *guest,
+                                       const struct mmu_hardware *hardware,
+                                       const struct sampler_cpu *sampler)
+{
+    struct controls controls = {
+        .cr0 = guest->cr0 & ~(CR0_CD | CR0_NW), /* the caches and machine checks are the host's */
+        .cr3 = guest->cr3,
+        .cr4 = guest->cr4 | CR4_MCE,
+        .efer = guest->efer,
+        .guest = *guest,
+        .cr0_owned = CR0_TS,
+        .exceptions = ALWAYS_EXITING,
+        .perf_control = sampler->guest_perf_control,
+        .shadowed = hardware->shadowed,
+        .nested = hardware->nested,
+        .nested_layout = hardware->nested_layout,
+        .nested_root = hardware->nested_root,
+    };
+
+    if (hardware->shadowed) {
+        controls.cr0 = merge(controls.cr0, hardware->cr0, MMU_CR0_BITS);
+        controls.cr3 = hardware->cr3;
+        controls.cr4 = merge(controls.cr4, hardware->cr4, MMU_CR4_BITS);
+        controls.efer = merge(controls.efer, hardware->efer, MMU_EFER_BITS);
+        controls.intercepts = INTERCEPT_CR3_READ;
+    } else {
+        controls.cr0_owned |= CR0_WP;
+        controls.cr4_owned = CR4_PGE;
+    }
+    if (hardware->shadowed || sampler->watching) {
+        controls.exceptions |= 1U << VECTOR_PF;
+        controls.intercepts |= INTERCEPT_CR3_WRITE | INTERCEPT_INVLPG;
+    }
+    return controls;
+}
+
+static void observe(struct vcpu *vcpu)
+{
+    const struct controls *controls = &vcpu->controls;
+    struct walker *walker = &vcpu->mmu.walker;
+    struct paging_state state = walker->state, real = state;
+
+    vendor.read_paging(vcpu, &real);
+    real.cr0 = merge(state.cr0, real.cr0, controls->cr0_owned);
+    real.cr4 = merge(state.cr4, real.cr4, controls->cr4_owned);
+    if (controls->shadowed) {
+        walker->state.cr0 = real.cr0; /* only TS can differ, which is nothing to the MMU */
+        return;
+    }
+    if (paging_format(&real) == PAGING_PAE && !vendor_features.keeps_pdptes &&
+        !walk_load_pdptes(walker, real.cr3, real.pdpte)) {
+        for (unsigned i = 0; i < PDPTES; i++)
+            real.pdpte[i] = 0; /* the processor faults on them too */
+    }
+    mmu_observe(&vcpu->mmu, &real);
+}
+
+const struct paging_state *vcpu_paging(struct vcpu *vcpu)
+{
+    if (vcpu->observed_at != vcpu->exits) {
+        vcpu->observed_at = vcpu->exits;
+        observe(vcpu);
+    }
+    return &vcpu->mmu.walker.state;
+}
+
+void vcpu_load_controls(struct vcpu *vcpu)
+{
+    const struct paging_state *guest = vcpu_paging(vcpu);
+
+    vcpu->controls = controls_derive(guest, &vcpu->mmu.hardware, &vcpu->sampler);
+    vendor.load_controls(vcpu);
+}
+
+void vcpu_attach(struct vcpu *vcpu, struct paging_state state)
+{
+    vcpu->observed_at = vcpu->exits;
+    mmu_attach(&vcpu->mmu, &state);
+    sampler_cpu_attach(&vcpu->sampler);
+    vcpu_load_controls(vcpu);
+}

@@ -1,0 +1,50 @@
+/* The run loop's use of hv/emul: decoding and finishing intercepted instructions. */
+#pragma once
+
+#include "events.h"
+
+extern const struct emul_ops emulate_ops;
+
+/* Acts on any result but EMUL_DONE, and says whether it was that. */
+bool emulate_succeeded(struct vcpu *vcpu, enum emul_result result);
+
+/* The instruction that exited, with `exit.length` set; NULL if the guest must run it again. */
+const struct instruction *emulate_decode(struct vcpu *vcpu);
+
+/* Makes sure of `exit.length`. False if the guest must run the instruction again, because it is
+ * no longer the `operation` that exited. */
+static inline bool emulate_identify(struct vcpu *vcpu, enum operation operation)
+{
+    if (vcpu->exit.length)
+        return true;
+
+    const struct instruction *instruction = emulate_decode(vcpu);
+
+    return instruction && instruction->operation == operation;
+}
+
+/* Moves past the instruction that exited. */
+static inline void emulate_skip(struct vcpu *vcpu)
+{
+    u64 rip = vcpu->registers.rip + vcpu->exit.length;
+
+    if (unlikely((u32)rip < vcpu->exit.length) && !vcpu_in_64_bit_mode(vcpu))
+        rip = (u32)rip;
+    vcpu->registers.rip = rip;
+    vcpu->registers.rflags &= ~RFLAGS_RF;
+    event_retire(vcpu);
+}
+
+/* Moves past the instruction if `allowed`, and otherwise raises #GP(0). */
+static inline void emulate_skip_or_fault(struct vcpu *vcpu, bool allowed)
+{
+    if (likely(allowed))
+        emulate_skip(vcpu);
+    else
+        event_raise(vcpu, VECTOR_GP, 0);
+}
+
+/* Carries out the instruction at RIP with `step`, which is emul_step or emul_string_io. */
+enum emul_result emulate_instruction(struct vcpu *vcpu, enum emul_result (*step)(struct emul *));
+
+void emulate_task_switch(struct vcpu *vcpu);

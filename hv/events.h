@@ -1,0 +1,36 @@
+/* Exceptions, interrupts and NMIs on their way into a guest, and the end of an instruction that the
+ * hypervisor has carried out. */
+#pragma once
+
+#include "vcpu.h"
+
+#define DR6_BREAKPOINTS BITS(3, 0)
+#define DR6_SINGLE_STEP BIT(14)
+#define DR6_TASK_SWITCH BIT(15)
+#define DR6_RESET       UINT64_C(0xffff0ff0)
+
+#define DR7_ENABLES        BITS(7, 0)
+#define DR7_LOCAL_ENABLES  UINT64_C(0x155)
+#define DR7_GENERAL_DETECT BIT(13)
+#define DR7_RESET          UINT64_C(0x400)
+
+/* If the exit interrupted the delivery of another exception, the two combine as in hardware.
+ * `error_code` is ignored for a vector that has none. */
+void event_raise(struct vcpu *vcpu, unsigned vector, u32 error_code);
+void event_raise_page_fault(struct vcpu *vcpu, gva_t gva, u32 error_code);
+void event_raise_debug(struct vcpu *vcpu, u64 dr6_bits);
+
+bool event_is_fault(struct event event);
+
+/* Whether the board's `signals` end a HLT. */
+bool event_wakes(const struct vcpu *vcpu, unsigned signals);
+/* Takes an NMI or interrupt that the guest can accept now, and asks for windows for the rest. */
+void event_offer(struct vcpu *vcpu, unsigned signals);
+
+/* What follows any instruction: its interrupt shadow ends, and a single step traps. */
+static inline void event_retire(struct vcpu *vcpu)
+{
+    vcpu->blocking &= ~INTERRUPT_SHADOW;
+    if (unlikely(vcpu->registers.rflags & RFLAGS_TF))
+        event_raise_debug(vcpu, DR6_SINGLE_STEP);
+}

@@ -1,0 +1,62 @@
+/* The program: read the configuration, check it against the machine, build the VMs that start at
+ * boot, open the console, and set every core to serving vCPUs. */
+#include "host/host.h"
+#include "pmu/pmu.h"
+#include "vm.h"
+
+static struct config config;
+
+static void read_config(void)
+{
+    struct error error, serial_error;
+    const struct boot_file *file = host_file(BOOT_CONFIG_NAME, &error);
+
+    if (!file)
+        host_fail("%s", error.message);
+
+    /* Even a bad configuration may say where its error should go. */
+    bool valid = config_parse(&config, file->data, file->size, &error);
+    bool opened = serial_open(&config.host.serial, &serial_error);
+
+    if (!valid || !opened)
+        host_fail("%s", valid ? serial_error.message : error.message);
+}
+
+/* Every VM is checked, and built if it starts at boot, before any runs. */
+static void prepare_vms(void)
+{
+    struct error error;
+
+    vms = memory_alloc(MAX(config.vm_count, 1) * sizeof(*vms), PAGE_SIZE, MEMORY_ANYWHERE);
+    if (!vms)
+        host_fail("too little memory for the hypervisor itself; give the machine more");
+    for (unsigned i = 0; i < config.vm_count; i++)
+        vm_init(&vms[i], i, &config.vms[i]);
+    if (!placement_assign(vms, config.vm_count, &error))
+        host_fail("%s", error.message);
+    for (unsigned i = 0; i < config.vm_count; i++) {
+        const struct vm_config *vm = &config.vms[i];
+
+        host_progress("preparing vm %s", vm->name);
+        if (!vm_check(&vms[i], &error) || (vm->autostart && !vm_build(&vms[i], &error)))
+            host_fail("vm %s: %s", vm->name, error.message);
+    }
+}
+
+void hypervisor_main(void)
+{
+    struct error error;
+
+    read_config();
+    if (!vendor_init(&error) || !pmu_init(config.host.counters, &error))
+        host_fail("%s", error.message);
+    prepare_vms();
+
+    host_progress("the console is on %s", serial_description());
+    console_start(&config);
+    host_on_panic(console_panic);
+    for (unsigned i = 0; i < config.vm_count; i++)
+        if (config.vms[i].autostart)
+            vm_launch(&vms[i]);
+    host_run(vm_serve_core);
+}

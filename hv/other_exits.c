@@ -1,0 +1,196 @@
+/* The exits that are the same in both paging modes. */
+#include "cpuid.h"
+#include "emulate.h"
+#include "fpu.h"
+#include "handlers.h"
+#include "vm.h"
+
+#define HYPERCALL_FAILED UINT64_MAX
+
+static u64 read_edx_eax(const struct vcpu *vcpu)
+{
+    return vcpu->registers.gpr[RDX] << 32 | (u32)vcpu->registers.gpr[RAX];
+}
+
+void handle_host_event(struct vcpu *vcpu)
+{
+    (void)vcpu;
+    core_poll();
+}
+
+/* The run loop asks again for those that are still needed. */
+void handle_window(struct vcpu *vcpu)
+{
+    vcpu->windows = 0;
+    vendor.load_windows(vcpu);
+}
+
+void handle_io(struct vcpu *vcpu)
+{
+    u16 port = vcpu->exit.io.port;
+    unsigned size = vcpu->exit.io.size;
+    u64 *rax = &vcpu->registers.gpr[RAX];
+    u64 mask = BIT(8 * size) - 1;
+
+    if (vcpu->exit.io.string) {
+        if (vcpu->exit.io.in || !vm_output_blocked(vcpu->vm, port))
+            emulate_instruction(vcpu, emul_string_io);
+    } else if (vcpu->exit.io.in) {
+        *rax = (size == 4 ? 0 : *rax & ~mask) | (board_port_read(vcpu->board, port, size) & mask);
+        emulate_skip(vcpu);
+    } else if (board_port_write(vcpu->board, port, size, *rax & mask)) {
+        emulate_skip(vcpu);
+    }
+}
+
+void handle_msr_read(struct vcpu *vcpu)
+{
+    u64 *gpr = vcpu->registers.gpr;
+    u64 value;
+
+    if (!emulate_identify(vcpu, OP_RDMSR))
+        return;
+
+    bool exists = msr_read(vcpu, (u32)gpr[RCX], &value);
+
+    if (exists) {
+        gpr[RAX] = (u32)value;
+        gpr[RDX] = value >> 32;
+    }
+    emulate_skip_or_fault(vcpu, exists);
+}
+
+void handle_msr_write(struct vcpu *vcpu)
+{
+    if (emulate_identify(vcpu, OP_WRMSR))
+        emulate_skip_or_fault(vcpu,
+                              msr_write(vcpu, (u32)vcpu->registers.gpr[RCX], read_edx_eax(vcpu)));
+}
+
+void handle_cpuid(struct vcpu *vcpu)
+{
+    u64 *gpr = vcpu->registers.gpr;
+
+    if (!emulate_identify(vcpu, OP_CPUID))
+        return;
+
+    struct cpuid result = cpuid_for_guest(vcpu, (u32)gpr[RAX], (u32)gpr[RCX]);
+
+    gpr[RAX] = result.eax;
+    gpr[RBX] = result.ebx;
+    gpr[RCX] = result.ecx;
+    gpr[RDX] = result.edx;
+    emulate_skip(vcpu);
+}
+
+void handle_hlt(struct vcpu *vcpu)
+{
+    if (!emulate_identify(vcpu, OP_HLT))
+        return;
+    emulate_skip(vcpu);
+    vcpu_request(vcpu, VCPU_HALTED);
+}
+
+void handle_xsetbv(struct vcpu *vcpu)
+{
+    if (!emulate_identify(vcpu, OP_XSETBV))
+        return;
+    if (!(vcpu_paging(vcpu)->cr4 & CR4_OSXSAVE))
+        event_raise(vcpu, VECTOR_UD, 0);
+    else
+        emulate_skip_or_fault(vcpu, vendor.mode(vcpu).cpl == 0 && !(u32)vcpu->registers.gpr[RCX] &&
+                                        fpu_write_xcr0(read_edx_eax(vcpu)));
+}
+
+/* Makes sure of `exit.length` for an exit that either of two instructions causes. */
+static bool identify_either(struct vcpu *vcpu, enum operation one, enum operation other)
+{
+    if (vcpu->exit.length)
+        return true;
+
+    const struct instruction *instruction = emulate_decode(vcpu);
+
+    return instruction && (instruction->operation == one || instruction->operation == other);
+}
+
+static u64 hypercall(struct vcpu *vcpu)
+{
+    const u64 *gpr = vcpu->registers.gpr;
+    bool wide = vcpu_in_64_bit_mode(vcpu);
+    u64 mask = wide ? UINT64_MAX : UINT32_MAX;
+    gpa_t address = GPA(wide ? gpr[RBX] : gpr[RDX] << 32 | (u32)gpr[RBX]);
+
+    if ((gpr[RAX] & mask) == HYPERCALL_FAULT_COUNTER &&
+        sampler_set_fault_counter(&vcpu->sampler, address, gpr[RCX] & mask))
+        return 0;
+    return HYPERCALL_FAILED & mask;
+}
+
+void handle_hypercall(struct vcpu *vcpu)
+{
+    if (vendor.mode(vcpu).cpl) {
+        event_raise(vcpu, VECTOR_UD, 0);
+    } else if (identify_either(vcpu, OP_VMCALL, OP_VMMCALL)) {
+        vcpu->registers.gpr[RAX] = hypercall(vcpu);
+        emulate_skip(vcpu);
+    }
+}
+
+/* Guest memory is always cached and no real device reads it, so there is nothing to do. */
+void handle_cache_flush(struct vcpu *vcpu)
+{
+    if (identify_either(vcpu, OP_INVD, OP_WBINVD))
+        emulate_skip(vcpu);
+}
+
+void handle_icebp(struct vcpu *vcpu)
+{
+    if (!emulate_identify(vcpu, OP_INT1))
+        return;
+    emulate_skip(vcpu);
+    event_raise_debug(vcpu, 0);
+}
+
+/* The counters are the sampler's. */
+void handle_rdpmc(struct vcpu *vcpu)
+{
+    event_raise(vcpu, VECTOR_GP, 0);
+}
+
+void handle_undefined(struct vcpu *vcpu)
+{
+    event_raise(vcpu, VECTOR_UD, 0);
+}
+
+void handle_debug(struct vcpu *vcpu)
+{
+    event_raise_debug(vcpu, vcpu->exit.address);
+}
+
+void handle_exception(struct vcpu *vcpu)
+{
+    event_raise(vcpu, vcpu->exit.number, vcpu->exit.error_code);
+}
+
+void handle_triple_fault(struct vcpu *vcpu)
+{
+    vm_crash(vcpu, "triple fault");
+}
+
+void handle_machine_check(struct vcpu *vcpu)
+{
+    vm_crash(vcpu, "core %u took a machine check; see the machine's hardware log", vcpu->core);
+}
+
+void handle_entry_failed(struct vcpu *vcpu)
+{
+    char text[CRASH_DETAIL_SIZE];
+
+    vendor.explain_failure(vcpu, text, sizeof(text));
+    vm_crash(vcpu, "VM entry failed: %s", text);
+}
+
+void handle_unknown(struct vcpu *vcpu)
+{
+    vm_crash(vcpu, "unexpected %s exit 0x%lx", vendor.name, vcpu->exit.address);
+}

@@ -1,0 +1,262 @@
+/* Exits for page faults, control registers and TLB invalidation: the cost of shadow paging. Under
+ * nested paging most of them come only while the sampler watches. */
+#include "cpuid.h"
+#include "cr.h"
+#include "emulate.h"
+#include "handlers.h"
+#include "vm.h"
+
+#define CR0_STATUS_WORD (CR0_PE | CR0_MP | CR0_EM | CR0_TS)
+#define CR8_MAX         15
+
+enum invpcid_type {
+    INVPCID_ADDRESS,
+    INVPCID_CONTEXT,
+    INVPCID_TYPES = 4,
+};
+
+static void account(struct vcpu *vcpu, enum watched_event event)
+{
+    if (likely(vcpu->controls.shadowed))
+        sampler_paging_exit(&vcpu->sampler);
+    else if (vcpu->sampler.watching)
+        sampler_saw(&vcpu->sampler, event);
+}
+
+static void run_cluster(struct vcpu *vcpu)
+{
+    if (!vcpu->event.info)
+        emul_run_cluster(&vcpu->emul);
+}
+
+static void emulate_mmio(struct vcpu *vcpu, gpa_t gpa)
+{
+    if (vcpu->event.info)
+        vm_crash(vcpu, "the delivery of vector %u touched 0x%lx, which is not RAM",
+                 vcpu->event.info & EVENT_VECTOR, gpa.addr);
+    else if (emulate_instruction(vcpu, emul_step) == EMUL_UNSUPPORTED)
+        vm_crash(vcpu, "an instruction that cannot be emulated touched 0x%lx, which is not RAM",
+                 gpa.addr);
+}
+
+static void emulate_table_write(struct vcpu *vcpu, const struct fault *fault)
+{
+    /* While an event is delivered, the write is not the instruction's. */
+    enum emul_result result =
+        vcpu->event.info ? EMUL_UNSUPPORTED : emulate_instruction(vcpu, emul_step);
+
+    if (result == EMUL_DONE)
+        run_cluster(vcpu);
+    else if (result == EMUL_UNSUPPORTED)
+        mmu_allow_write(&vcpu->mmu, fault);
+}
+
+static ALWAYS_INLINE void resolve(struct vcpu *vcpu, enum fault_action action,
+                                  const struct fault *fault)
+{
+    if (action != FAULT_MMIO)
+        sampler_paging_exit(&vcpu->sampler);
+    if (action == FAULT_RESUME)
+        return;
+    if (action == FAULT_INJECT)
+        event_raise_page_fault(vcpu, fault->gva, fault->error_code);
+    else if (action == FAULT_EMULATE)
+        emulate_table_write(vcpu, fault);
+    else if (action == FAULT_MMIO)
+        emulate_mmio(vcpu, fault->gpa);
+    else
+        vm_crash_table_not_ram(vcpu, fault->gpa);
+}
+
+void handle_page_fault(struct vcpu *vcpu)
+{
+    struct fault fault = {GVA(vcpu->exit.address), .error_code = vcpu->exit.error_code};
+
+    if (unlikely(!vcpu->controls.shadowed)) {
+        event_raise_page_fault(vcpu, fault.gva, fault.error_code);
+        account(vcpu, WATCHED_FAULT);
+        return;
+    }
+    /* The accesses that deliver an event are implicit, whatever RFLAGS.AC says. */
+    if (vcpu->registers.rflags & RFLAGS_AC)
+        fault.smap_exempt = !vcpu->event.info && vendor.mode(vcpu).cpl < 3;
+    resolve(vcpu, mmu_page_fault(&vcpu->mmu, &fault), &fault);
+}
+
+void handle_nested_fault(struct vcpu *vcpu)
+{
+    struct fault fault = {.gpa = GPA(vcpu->exit.address), .error_code = vcpu->exit.error_code};
+
+    vcpu_prepare_mmu(vcpu);
+    resolve(vcpu, mmu_nested_fault(&vcpu->mmu, &fault), &fault);
+}
+
+/* Makes sure of `exit.length` and `exit.gpr` for a MOV to or from control register `number`. */
+static ALWAYS_INLINE bool identify_mov(struct vcpu *vcpu, enum operation operation, unsigned number)
+{
+    if (vcpu->exit.length)
+        return true;
+
+    const struct instruction *instruction = emulate_decode(vcpu);
+
+    if (!instruction || instruction->operation != operation || instruction->number != number)
+        return false;
+    vcpu->exit.gpr = operation == OP_MOV_TO_CR ? instruction->source : instruction->destination;
+    return true;
+}
+
+static u64 operand_sized(struct vcpu *vcpu, u64 value)
+{
+    return value >> 32 && !vcpu_in_64_bit_mode(vcpu) ? (u32)value : value;
+}
+
+static u64 mov_source(struct vcpu *vcpu)
+{
+    return operand_sized(vcpu, vcpu->registers.gpr[vcpu->exit.gpr]);
+}
+
+static void finish_mov_from(struct vcpu *vcpu, u64 value)
+{
+    vcpu->registers.gpr[vcpu->exit.gpr] = operand_sized(vcpu, value);
+    emulate_skip(vcpu);
+}
+
+void handle_cr3_write(struct vcpu *vcpu)
+{
+    if (identify_mov(vcpu, OP_MOV_TO_CR, 3))
+        emulate_skip_or_fault(vcpu, cr_write_cr3(vcpu, mov_source(vcpu)));
+    account(vcpu, WATCHED_CR3_LOAD);
+}
+
+void handle_cr3_read(struct vcpu *vcpu)
+{
+    sampler_paging_exit(&vcpu->sampler);
+    vcpu_prepare_mmu(vcpu);
+    if (identify_mov(vcpu, OP_MOV_FROM_CR, 3))
+        finish_mov_from(vcpu, vcpu->mmu.walker.state.cr3);
+}
+
+/* CLTS, LMSW and SMSW. False if the instruction that exited is none of them. */
+static bool emulate_status_word(struct vcpu *vcpu)
+{
+    const struct instruction *instruction = emulate_decode(vcpu);
+    u64 cr0 = vcpu_paging(vcpu)->cr0;
+    u16 word;
+
+    switch (instruction ? instruction->operation : OP_NONE) {
+    case OP_CLTS:
+        emulate_skip_or_fault(vcpu, cr_write_cr0(vcpu, cr0 & ~CR0_TS));
+        return true;
+    case OP_LMSW: /* it can set PE, but not clear it */
+        if (emulate_succeeded(vcpu, emul_read_source(&vcpu->emul, &word)))
+            emulate_skip_or_fault(vcpu, cr_write_cr0(vcpu, (cr0 & (~CR0_STATUS_WORD | CR0_PE)) |
+                                                               (word & CR0_STATUS_WORD)));
+        return true;
+    case OP_SMSW:
+        if (emulate_succeeded(vcpu, emul_write_destination(&vcpu->emul, cr0)))
+            emulate_skip(vcpu);
+        return true;
+    default:
+        vcpu->exit.length = 0;
+        return !instruction;
+    }
+}
+
+static bool identify_cr0_or_cr4(struct vcpu *vcpu, enum operation operation)
+{
+    if (!vcpu->exit.length && vcpu->exit.number == 0 && emulate_status_word(vcpu))
+        return false;
+    return identify_mov(vcpu, operation, vcpu->exit.number);
+}
+
+void handle_cr_write(struct vcpu *vcpu)
+{
+    if (vcpu->controls.shadowed)
+        sampler_paging_exit(&vcpu->sampler);
+    if (!identify_cr0_or_cr4(vcpu, OP_MOV_TO_CR))
+        return;
+
+    u64 value = mov_source(vcpu);
+
+    emulate_skip_or_fault(vcpu, (vcpu->exit.number ? cr_write_cr4 : cr_write_cr0)(vcpu, value));
+}
+
+void handle_cr_read(struct vcpu *vcpu)
+{
+    const struct paging_state *state = vcpu_paging(vcpu);
+
+    if (identify_cr0_or_cr4(vcpu, OP_MOV_FROM_CR))
+        finish_mov_from(vcpu, vcpu->exit.number ? state->cr4 : state->cr0);
+}
+
+void handle_cr8_write(struct vcpu *vcpu)
+{
+    if (!identify_mov(vcpu, OP_MOV_TO_CR, 8))
+        return;
+
+    u64 value = mov_source(vcpu);
+
+    if (value <= CR8_MAX)
+        board_set_cr8(vcpu->board, value);
+    emulate_skip_or_fault(vcpu, value <= CR8_MAX);
+}
+
+void handle_cr8_read(struct vcpu *vcpu)
+{
+    if (identify_mov(vcpu, OP_MOV_FROM_CR, 8))
+        finish_mov_from(vcpu, board_cr8(vcpu->board));
+}
+
+static bool is_canonical(u64 address)
+{
+    return (u64)((s64)(address << 16) >> 16) == address;
+}
+
+void handle_invlpg(struct vcpu *vcpu)
+{
+    gva_t gva = GVA(vcpu->exit.address);
+
+    vcpu_prepare_mmu(vcpu);
+    if (!vcpu->exit.length) {
+        if (!emulate_identify(vcpu, OP_INVLPG))
+            return;
+        gva = emul_operand_address(&vcpu->emul);
+    }
+    if (likely(is_canonical(gva.addr)))
+        mmu_invlpg(&vcpu->mmu, gva);
+    emulate_skip(vcpu);
+    account(vcpu, WATCHED_INVALIDATION);
+    if (likely(vcpu->controls.shadowed))
+        run_cluster(vcpu);
+}
+
+static bool invpcid(struct vcpu *vcpu, u64 type, u64 pcid, gva_t gva)
+{
+    bool has_pcids = vcpu->mmu.walker.state.cr4 & CR4_PCIDE;
+
+    if (type >= INVPCID_TYPES || pcid & ~CR3_PCID ||
+        (type <= INVPCID_CONTEXT && pcid && !has_pcids) ||
+        (type == INVPCID_ADDRESS && !is_canonical(gva.addr)))
+        return false;
+    mmu_invpcid(&vcpu->mmu, type, pcid, gva);
+    return true;
+}
+
+void handle_invpcid(struct vcpu *vcpu)
+{
+    const struct instruction *instruction = emulate_decode(vcpu);
+    u64 descriptor[2];
+
+    if (!instruction || instruction->operation != OP_INVPCID)
+        return;
+
+    u64 type = operand_sized(vcpu, vcpu->registers.gpr[instruction->destination]);
+
+    if (!guest_features.invpcid)
+        event_raise(vcpu, VECTOR_UD, 0);
+    else if (vendor.mode(vcpu).cpl)
+        event_raise(vcpu, VECTOR_GP, 0);
+    else if (emulate_succeeded(vcpu, emul_read_source(&vcpu->emul, descriptor)))
+        emulate_skip_or_fault(vcpu, invpcid(vcpu, type, descriptor[0], GVA(descriptor[1])));
+    account(vcpu, WATCHED_INVALIDATION);
+}

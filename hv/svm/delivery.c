@@ -1,0 +1,124 @@
+/* Interrupt shadows, NMI blocking and windows on AMD-V. Most entries involve none of them, and
+ * never come here. */
+#include "events.h"
+
+#include "svm/svm.h"
+
+#define NUDGE_NS        (20 * NS_PER_US)
+#define NUDGE_DOUBLINGS 8
+
+static void set_window(struct vmcb *vmcb, bool open)
+{
+    svm_intercept(vmcb, SVM_EXIT_VINTR, open);
+    vmcb->interrupt_control = (vmcb->interrupt_control & ~V_IRQ) | (open ? V_IRQ : 0);
+    vmcb->clean &= ~CLEAN_INTERRUPTS;
+}
+
+/* Windows are set up for one entry at a time, by svm_events_before. */
+void svm_load_windows(struct vcpu *vcpu)
+{
+    (void)vcpu;
+}
+
+/* The wait grows until the guest gets somewhere, however slow the entry is. */
+void svm_nudge(struct svm_vcpu *svm)
+{
+    timer_start(&svm->nudge, clock_now() + (NUDGE_NS << MIN(svm->nudges, NUDGE_DOUBLINGS)));
+    svm->nudges++;
+}
+
+static void set_nmi_phase(struct svm_vcpu *svm, enum nmi_phase phase)
+{
+    svm->nmi = phase;
+    svm_intercept(&svm->vmcb, SVM_EXIT_IRET, phase == NMI_IN_HANDLER);
+}
+
+static void begin_step(struct vcpu *vcpu, struct svm_vcpu *svm)
+{
+    svm->stepping = true;
+    svm->guest_was_stepping = svm->vmcb.rflags & RFLAGS_TF;
+    svm->dr6_before_step = svm->vmcb.dr6;
+    svm->vmcb.rflags |= RFLAGS_TF;
+    svm_load_exceptions(vcpu);
+}
+
+/* An IRET that has run has replaced TF; one that has not must not leave ours behind. */
+static enum exit_reason end_step(struct vcpu *vcpu, struct svm_vcpu *svm, enum exit_reason reason)
+{
+    svm->stepping = false;
+    svm_load_exceptions(vcpu);
+    if (svm->guest_was_stepping)
+        return reason;
+    if (reason == EXIT_DEBUG && svm->vmcb.dr6 & DR6_SINGLE_STEP) {
+        svm_write(vcpu, FIELD_DR6, svm->dr6_before_step);
+        set_nmi_phase(svm, NMI_OPEN);
+        return EXIT_WINDOW;
+    }
+    if (vcpu->registers.rip == svm->entry_rip)
+        vcpu->registers.rflags &= ~RFLAGS_TF;
+    return reason;
+}
+
+void svm_events_before(struct vcpu *vcpu)
+{
+    struct svm_vcpu *svm = svm_of(vcpu);
+    bool nmi_blocked = vcpu->blocking & BLOCKED_BY_NMI;
+
+    svm->delicate = true;
+    svm->window_withheld &= !!(vcpu->blocking & INTERRUPT_SHADOW);
+    svm->entry_rip = vcpu->registers.rip;
+    svm->entry_event = vcpu->event.info;
+    svm->vmcb.interrupt_shadow = !!(vcpu->blocking & INTERRUPT_SHADOW);
+    if (nmi_blocked != (svm->nmi != NMI_OPEN))
+        set_nmi_phase(svm, nmi_blocked ? NMI_IN_HANDLER : NMI_OPEN);
+    if ((vcpu->event.info & EVENT_TYPE) == EVENT_NMI)
+        set_nmi_phase(svm, NMI_IN_HANDLER);
+
+    if (vcpu->windows & WINDOW_INTERRUPT && !svm->window_withheld)
+        set_window(&svm->vmcb, true);
+    if (vcpu->windows & WINDOW_NMI && svm->nmi == NMI_AT_IRET && !vcpu->event.info)
+        begin_step(vcpu, svm);
+    else if (vcpu->windows & WINDOW_NMI && svm->nmi != NMI_IN_HANDLER)
+        svm_nudge(svm);
+    svm_quirk_before(vcpu);
+}
+
+static void track_nmi(struct vcpu *vcpu, struct svm_vcpu *svm)
+{
+    if ((vcpu->event.info & EVENT_TYPE) == EVENT_NMI) {
+        set_nmi_phase(svm, NMI_OPEN); /* it has not been delivered yet */
+    } else if (svm_quirk_exit_code(&svm->vmcb) == SVM_EXIT_IRET) {
+        set_nmi_phase(svm, NMI_AT_IRET);
+        svm->iret_rip = vcpu->registers.rip;
+    } else if (svm->nmi == NMI_AT_IRET && vcpu->registers.rip != svm->iret_rip) {
+        set_nmi_phase(svm, NMI_OPEN);
+    }
+}
+
+enum exit_reason svm_events_after(struct vcpu *vcpu, enum exit_reason reason)
+{
+    struct svm_vcpu *svm = svm_of(vcpu);
+    struct vmcb *vmcb = &svm->vmcb;
+    unsigned entry_blocking = vcpu->blocking;
+
+    if (reason == EXIT_ENTRY_FAILED)
+        return reason;
+    vcpu->event = event_interrupted(vmcb->exit_event, vmcb->exit_event_error);
+    vcpu->blocking = vmcb->interrupt_shadow & 1 ? BLOCKED_BY_MOV_SS : 0;
+    vmcb->interrupt_shadow = 0;
+    if (!svm->delicate)
+        return reason;
+
+    if (svm->stepping)
+        reason = end_step(vcpu, svm, reason);
+    if (vcpu->registers.rip != svm->entry_rip)
+        svm->nudges = 0;
+    svm_quirk_after(vcpu, reason, entry_blocking);
+    if (vmcb->interrupt_control & V_IRQ || vcpu->windows & WINDOW_INTERRUPT)
+        set_window(vmcb, false);
+    track_nmi(vcpu, svm);
+    if (svm->nmi != NMI_OPEN)
+        vcpu->blocking |= BLOCKED_BY_NMI;
+    svm->delicate = svm->nmi != NMI_OPEN;
+    return reason;
+}

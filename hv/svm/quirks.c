@@ -1,0 +1,71 @@
+/* The workarounds that only QEMU's emulated AMD-V gets, because they cost something. */
+#include "lib/string.h"
+#include "svm/svm.h"
+
+#define LEAF_HYPERVISOR 0x40000000U
+
+#define SHADOW_RETRIES 12
+
+bool svm_quirk_detect_qemu(void)
+{
+    struct cpuid leaf = cpu_cpuid(LEAF_HYPERVISOR, 0);
+    u32 name[] = {leaf.ebx, leaf.ecx, leaf.edx};
+
+    return memcmp(name, "TCGTCGTCGTCG", sizeof(name)) == 0;
+}
+
+/* A fault in the delivery of a virtual interrupt leaves it pending, unless the fault exits. */
+u32 svm_quirk_exceptions(void)
+{
+    u32 contributory = 1U << VECTOR_TS | 1U << VECTOR_NP | 1U << VECTOR_SS | 1U << VECTOR_GP;
+
+    return svm_features.is_qemu ? contributory : 0;
+}
+
+/* When it counts instructions, QEMU delivers an injected interrupt twice, and a virtual one once.
+ * The guest can take the interrupt now, so the two ways come to the same. */
+void svm_quirk_before(struct vcpu *vcpu)
+{
+    struct svm_vcpu *svm = svm_of(vcpu);
+    struct vmcb *vmcb = &svm->vmcb;
+
+    if (svm->window_withheld)
+        svm_nudge(svm);
+    if (!svm_features.is_qemu || !svm_is_interrupt(vmcb->event) || vcpu->windows)
+        return;
+    vmcb->interrupt_vector = vmcb->event & EVENT_VECTOR;
+    vmcb->interrupt_control |= V_IRQ;
+    vmcb->event = 0;
+    vmcb->clean &= ~CLEAN_INTERRUPTS;
+}
+
+/* If the virtual interrupt is still pending it is still to be delivered, although QEMU may have
+ * called it an exception. With IF clear, a page fault has taken its place. */
+static void recover_interrupt(struct vcpu *vcpu, const struct svm_vcpu *svm)
+{
+    bool pending = svm->vmcb.interrupt_control & V_IRQ && !vcpu->windows;
+
+    if (pending && vcpu->registers.rflags & RFLAGS_IF)
+        vcpu->event = (struct event){svm->entry_event, 0};
+}
+
+/* QEMU's VMRUN forgets the interrupt shadow. If the guest is still at the same instruction, the
+ * shadow still holds; and since a window would open at once, a timer has to stand in for it. */
+static void recover_shadow(struct vcpu *vcpu, struct svm_vcpu *svm, enum exit_reason reason,
+                           unsigned entry_blocking)
+{
+    bool lost = entry_blocking & INTERRUPT_SHADOW && vcpu->registers.rip == svm->entry_rip &&
+                !svm->entry_event && svm->nudges < SHADOW_RETRIES;
+
+    if (lost)
+        vcpu->blocking |= entry_blocking & INTERRUPT_SHADOW;
+    svm->window_withheld = lost && (reason == EXIT_WINDOW || svm->window_withheld);
+}
+
+void svm_quirk_after(struct vcpu *vcpu, enum exit_reason reason, unsigned entry_blocking)
+{
+    if (!svm_features.is_qemu)
+        return;
+    recover_interrupt(vcpu, svm_of(vcpu));
+    recover_shadow(vcpu, svm_of(vcpu), reason, entry_blocking);
+}

@@ -1,0 +1,31 @@
+/* Workarounds for the bugs of emulators. Each is also right on a real processor. */
+#pragma once
+
+#include "host/cpu.h"
+#include "svm/vmcb.h"
+#include "vcpu.h"
+
+/* QEMU does not sign-extend the code of a failed VMRUN. */
+static inline u32 svm_quirk_exit_code(const struct vmcb *vmcb)
+{
+    return (u32)vmcb->exit_code;
+}
+
+/* QEMU reports a reserved-bit fault without the present bit. */
+static inline u32 svm_quirk_fault_code(u32 error_code)
+{
+    return error_code | (error_code & PF_RESERVED) / PF_RESERVED * PF_PRESENT;
+}
+
+/* Bochs's VMRUN does not load CR2. The host takes no page faults, so the value lasts. */
+static inline void svm_quirk_load_cr2(u64 value)
+{
+    cpu_write_cr2(value);
+}
+
+bool svm_quirk_detect_qemu(void);
+/* More vectors to intercept. */
+u32 svm_quirk_exceptions(void);
+/* The last step of svm_events_before, and a step of svm_events_after. */
+void svm_quirk_before(struct vcpu *vcpu);
+void svm_quirk_after(struct vcpu *vcpu, enum exit_reason reason, unsigned entry_blocking);

@@ -1,0 +1,223 @@
+/* One round trip through an AMD-V guest, and its exit in vendor-neutral terms. */
+#include "svm/svm.h"
+
+#define CR_INFO_IS_MOV BIT(63)
+#define CR_INFO_GPR    0xfU
+
+#define IO_INFO_IN         BIT(0)
+#define IO_INFO_STRING     BIT(2)
+#define IO_INFO_SIZE_SHIFT 4
+#define IO_INFO_PORT_SHIFT 16
+
+#define TASK_INFO_IRET BIT(36)
+#define TASK_INFO_JMP  BIT(38)
+
+#define PLAIN(reason) ((reason) + 1)
+
+/* Exits that need nothing more than the instruction's length. 0: not one of them. */
+static const u8 plain_reasons[SVM_EXIT_INVPCID + 1] = {
+    [SVM_EXIT_INTR] = PLAIN(EXIT_INTERRUPT),
+    [SVM_EXIT_NMI] = PLAIN(EXIT_HOST_NMI),
+    [SVM_EXIT_VINTR] = PLAIN(EXIT_WINDOW),
+    [SVM_EXIT_IRET] = PLAIN(EXIT_WINDOW),
+    [SVM_EXIT_CPUID] = PLAIN(EXIT_CPUID),
+    [SVM_EXIT_HLT] = PLAIN(EXIT_HLT),
+    [SVM_EXIT_XSETBV] = PLAIN(EXIT_XSETBV),
+    [SVM_EXIT_VMMCALL] = PLAIN(EXIT_HYPERCALL),
+    [SVM_EXIT_INVD] = PLAIN(EXIT_CACHE_FLUSH),
+    [SVM_EXIT_WBINVD] = PLAIN(EXIT_CACHE_FLUSH),
+    [SVM_EXIT_ICEBP] = PLAIN(EXIT_ICEBP),
+    [SVM_EXIT_RDPMC] = PLAIN(EXIT_RDPMC),
+    [SVM_EXIT_INVPCID] = PLAIN(EXIT_INVPCID),
+    [SVM_EXIT_SHUTDOWN] = PLAIN(EXIT_TRIPLE_FAULT),
+    [SVM_EXIT_EXCEPTION + VECTOR_MC] = PLAIN(EXIT_MACHINE_CHECK),
+    [SVM_EXIT_RSM] = PLAIN(EXIT_UNDEFINED),
+    [SVM_EXIT_INVLPGA] = PLAIN(EXIT_UNDEFINED),
+    [SVM_EXIT_VMRUN] = PLAIN(EXIT_UNDEFINED),
+    [SVM_EXIT_VMLOAD] = PLAIN(EXIT_UNDEFINED),
+    [SVM_EXIT_VMSAVE] = PLAIN(EXIT_UNDEFINED),
+    [SVM_EXIT_STGI] = PLAIN(EXIT_UNDEFINED),
+    [SVM_EXIT_CLGI] = PLAIN(EXIT_UNDEFINED),
+    [SVM_EXIT_SKINIT] = PLAIN(EXIT_UNDEFINED),
+    [SVM_EXIT_MONITOR] = PLAIN(EXIT_UNDEFINED),
+    [SVM_EXIT_MWAIT] = PLAIN(EXIT_UNDEFINED),
+    [SVM_EXIT_RDPRU] = PLAIN(EXIT_UNDEFINED),
+};
+
+/* Without flush-by-ASID, an unused ASID is as good as a flushed one and spares the host's entries.
+ */
+static void flush_guest(struct vmcb *vmcb, enum vmcb_tlb_control how)
+{
+    if (vmcb->tlb_control == TLB_FLUSH_EVERY_ASID)
+        return;
+    if (svm_features.flush_by_asid) {
+        vmcb->tlb_control = how;
+        return;
+    }
+    if (++vmcb->asid == svm_features.asids) {
+        vmcb->asid = 1;
+        vmcb->tlb_control = TLB_FLUSH_EVERY_ASID;
+    }
+    vmcb->clean &= ~CLEAN_ASID;
+}
+
+static ALWAYS_INLINE void do_duties(struct vcpu *vcpu, struct vmcb *vmcb, unsigned duties)
+{
+    if (duties & MMU_LOAD_CR3 && vcpu->controls.shadowed) {
+        vmcb->cr3 = vcpu->mmu.hardware.cr3;
+        vmcb->clean &= ~CLEAN_CONTROL;
+    }
+    if (duties & (MMU_FLUSH_ALL | MMU_FLUSH_NESTED)) {
+        flush_guest(vmcb, TLB_FLUSH_GUEST);
+        return;
+    }
+    if (duties & MMU_FLUSH_NON_GLOBAL)
+        flush_guest(vmcb, TLB_FLUSH_GUEST_NON_GLOBAL);
+    for (unsigned i = 0; duties & MMU_FLUSH_PAGES && i < vcpu->mmu.flush_pages; i++)
+        __asm__ volatile("invlpga" : : "a"(vcpu->mmu.flush_page[i].addr), "c"(vmcb->asid));
+}
+
+static u8 length_of(const struct vmcb *vmcb)
+{
+    u32 length = vmcb->next_rip - vmcb->rip;
+
+    return svm_features.next_rip && length <= INSTRUCTION_MAX ? length : 0;
+}
+
+static ALWAYS_INLINE enum exit_reason mov_cr(struct vcpu_exit *exit, const struct vmcb *vmcb,
+                                             enum exit_reason reason)
+{
+    exit->length = 0;
+    if (svm_features.decode_assists && vmcb->exit_info1 & CR_INFO_IS_MOV) {
+        exit->length = length_of(vmcb);
+        exit->gpr = vmcb->exit_info1 & CR_INFO_GPR;
+    }
+    return reason;
+}
+
+static enum exit_reason other_cr(struct vcpu_exit *exit, const struct vmcb *vmcb, u32 code)
+{
+    bool write = code >= SVM_EXIT_CR_WRITE;
+
+    exit->number = code % SVM_EXIT_CR_WRITE;
+    if (exit->number == 8)
+        return mov_cr(exit, vmcb, write ? EXIT_CR8_WRITE : EXIT_CR8_READ);
+    if (exit->number == 3)
+        return mov_cr(exit, vmcb, EXIT_CR3_READ);
+    return mov_cr(exit, vmcb, write ? EXIT_CR_WRITE : EXIT_CR_READ);
+}
+
+static enum exit_reason io(struct vcpu_exit *exit, const struct vmcb *vmcb)
+{
+    exit->length = vmcb->exit_info2 - vmcb->rip;
+    exit->io.port = vmcb->exit_info1 >> IO_INFO_PORT_SHIFT;
+    exit->io.size = vmcb->exit_info1 >> IO_INFO_SIZE_SHIFT & 7;
+    exit->io.in = vmcb->exit_info1 & IO_INFO_IN;
+    exit->io.string = vmcb->exit_info1 & IO_INFO_STRING;
+    return EXIT_IO;
+}
+
+static enum exit_reason task_switch(struct vcpu_exit *exit, const struct vmcb *vmcb)
+{
+    exit->length = 0;
+    exit->task.selector = (u16)vmcb->exit_info1;
+    if (vmcb->exit_info2 & TASK_INFO_IRET)
+        exit->task.cause = TASK_IRET;
+    else if (vmcb->exit_info2 & TASK_INFO_JMP)
+        exit->task.cause = TASK_JMP;
+    else
+        exit->task.cause = vmcb->exit_event & EVENT_VALID ? TASK_GATE : TASK_CALL;
+    return EXIT_TASK_SWITCH;
+}
+
+static enum exit_reason exception(struct vcpu_exit *exit, const struct vmcb *vmcb, u32 code)
+{
+    exit->number = code - SVM_EXIT_EXCEPTION;
+    exit->error_code = vmcb->exit_info1;
+    exit->address = 0; /* the processor has updated DR6 */
+    return exit->number == VECTOR_DB ? EXIT_DEBUG : EXIT_EXCEPTION;
+}
+
+static NOINLINE enum exit_reason other_exit(struct vcpu_exit *exit, const struct vmcb *vmcb,
+                                            u32 code)
+{
+    exit->length = length_of(vmcb);
+    if (code < COUNT_OF(plain_reasons) && plain_reasons[code])
+        return plain_reasons[code] - PLAIN(0);
+    if (code < 2 * SVM_EXIT_CR_WRITE)
+        return other_cr(exit, vmcb, code);
+    if (code - SVM_EXIT_EXCEPTION < 32)
+        return exception(exit, vmcb, code);
+
+    switch ((enum svm_exit)code) {
+    case SVM_EXIT_IO:
+        return io(exit, vmcb);
+    case SVM_EXIT_MSR:
+        return vmcb->exit_info1 ? EXIT_MSR_WRITE : EXIT_MSR_READ;
+    case SVM_EXIT_NESTED_FAULT:
+        exit->address = vmcb->exit_info2;
+        exit->error_code = vmcb->exit_info1 & (PF_WRITE | PF_FETCH);
+        return EXIT_NESTED_FAULT;
+    case SVM_EXIT_TASK_SWITCH:
+        return task_switch(exit, vmcb);
+    case SVM_EXIT_INVALID:
+        return EXIT_ENTRY_FAILED;
+    default:
+        exit->address = code;
+        return EXIT_UNKNOWN;
+    }
+}
+
+/* Shadow paging's three exits come first. */
+static ALWAYS_INLINE enum exit_reason decode_exit(struct vcpu_exit *exit, const struct vmcb *vmcb)
+{
+    u32 code = svm_quirk_exit_code(vmcb);
+
+    if (code == SVM_EXIT_EXCEPTION + VECTOR_PF) {
+        exit->address = vmcb->exit_info2;
+        exit->error_code = svm_quirk_fault_code(vmcb->exit_info1);
+        return EXIT_PAGE_FAULT;
+    }
+    if (code == SVM_EXIT_CR_WRITE + 3)
+        return mov_cr(exit, vmcb, EXIT_CR3_WRITE);
+    if (code == SVM_EXIT_INVLPG) {
+        exit->address = vmcb->exit_info1;
+        exit->length = svm_features.decode_assists ? length_of(vmcb) : 0;
+        return EXIT_INVLPG;
+    }
+    return other_exit(exit, vmcb, code);
+}
+
+enum exit_reason svm_run(struct vcpu *vcpu, unsigned duties)
+{
+    struct svm_vcpu *svm = svm_of(vcpu);
+    struct vmcb *vmcb = &svm->vmcb;
+    struct registers *registers = &vcpu->registers;
+
+    if (duties)
+        do_duties(vcpu, vmcb, duties);
+    vmcb->rax = registers->gpr[RAX];
+    vmcb->rsp = registers->gpr[RSP];
+    vmcb->rip = registers->rip;
+    vmcb->rflags = registers->rflags;
+    vmcb->event = vcpu->event.info;
+    vmcb->event_error = vcpu->event.error_code;
+    if (unlikely(svm_events_are_delicate(vcpu, svm)))
+        svm_events_before(vcpu);
+
+    svm_enter(registers, vmcb);
+
+    vmcb->clean = svm_features.clean_bits;
+    vmcb->tlb_control = TLB_KEEP;
+    registers->gpr[RAX] = vmcb->rax;
+    registers->gpr[RSP] = vmcb->rsp;
+    registers->rip = vmcb->rip;
+    registers->rflags = vmcb->rflags;
+    vcpu->event.info = 0;
+
+    enum exit_reason reason = decode_exit(&vcpu->exit, vmcb);
+
+    if (unlikely(svm->delicate | vmcb->interrupt_shadow | (vmcb->exit_event & EVENT_VALID)))
+        return svm_events_after(vcpu, reason);
+    return reason;
+}

@@ -1,0 +1,99 @@
+/* What the files of the AMD-V implementation share. */
+#pragma once
+
+#include "svm/quirks.h"
+#include "svm/vmcb.h"
+#include "vcpu.h"
+
+struct svm_features {
+    bool next_rip, decode_assists, flush_by_asid;
+    bool is_qemu;   /* QEMU's own emulation of SVM: see quirks.c */
+    u32 clean_bits; /* CLEAN_ALL, or 0 */
+    u32 asids;
+};
+
+extern struct svm_features svm_features;
+
+/* AMD-V leaves NMI blocking to software: it ends once the handler's IRET has completed. */
+enum nmi_phase {
+    NMI_OPEN,
+    NMI_IN_HANDLER, /* IRET exits */
+    NMI_AT_IRET,    /* which has exited at `iret_rip`, and has yet to run */
+};
+
+struct svm_vcpu {
+    struct vmcb vmcb;
+    struct vmcb host; /* the core's own FS, GS, TR and LDTR, while the guest's are loaded */
+
+    bool delicate; /* svm_events_before has run for this entry, or must for the next */
+    u64 entry_rip;
+    u32 entry_event;
+    enum nmi_phase nmi;
+    u64 iret_rip;
+    bool stepping, guest_was_stepping; /* RFLAGS.TF is set to get past that IRET */
+    u64 dr6_before_step;
+    struct timer nudge; /* forces an exit where the processor has no window to offer */
+    unsigned nudges;
+    bool window_withheld;
+};
+
+static inline struct svm_vcpu *svm_of(const struct vcpu *vcpu)
+{
+    return vcpu->hardware;
+}
+
+static inline bool svm_is_interrupt(u32 event)
+{
+    return (event & (EVENT_VALID | EVENT_TYPE)) == (EVENT_VALID | EVENT_INTERRUPT);
+}
+
+/* Anything but a plain entry, or one that injects an exception. */
+static inline bool svm_events_are_delicate(const struct vcpu *vcpu, const struct svm_vcpu *svm)
+{
+    return vcpu->blocking | vcpu->windows | svm->delicate ||
+           (vcpu->event.info && (vcpu->event.info & EVENT_TYPE) != EVENT_EXCEPTION);
+}
+
+static inline void svm_intercept(struct vmcb *vmcb, unsigned exit, bool on)
+{
+    u32 *word = &vmcb->intercepts[exit / 32], bit = 1U << exit % 32;
+
+    *word = on ? *word | bit : *word & ~bit;
+    vmcb->clean &= ~CLEAN_INTERCEPTS;
+}
+
+/* These move FS, GS, TR, LDTR and the system-call MSRs, which VMRUN leaves alone. */
+static inline void svm_vmload(struct vmcb *vmcb)
+{
+    __asm__ volatile("vmload %%rax" : : "a"(vmcb) : "memory");
+}
+
+static inline void svm_vmsave(struct vmcb *vmcb)
+{
+    __asm__ volatile("vmsave %%rax" : : "a"(vmcb) : "memory");
+}
+
+/* entry.asm: VMRUN, with every general register but RAX and RSP. */
+void svm_enter(struct registers *registers, struct vmcb *vmcb);
+
+/* run.c */
+enum exit_reason svm_run(struct vcpu *vcpu, unsigned duties);
+
+/* state.c */
+void svm_load_controls(struct vcpu *vcpu);
+void svm_load_exceptions(struct vcpu *vcpu);
+void svm_read_paging(struct vcpu *vcpu, struct paging_state *state);
+struct emul_mode svm_mode(struct vcpu *vcpu);
+void svm_get_segment(struct vcpu *vcpu, enum segment_register which, struct segment *segment);
+void svm_set_segment(struct vcpu *vcpu, enum segment_register which, const struct segment *segment);
+u64 svm_read(struct vcpu *vcpu, enum vcpu_field field);
+void svm_write(struct vcpu *vcpu, enum vcpu_field field, u64 value);
+
+/* delivery.c: round an entry that has an event, a window or blocking to see to. */
+void svm_events_before(struct vcpu *vcpu);
+enum exit_reason svm_events_after(struct vcpu *vcpu, enum exit_reason reason);
+void svm_load_windows(struct vcpu *vcpu);
+void svm_nudge(struct svm_vcpu *svm);
+
+/* explain.c */
+void svm_explain_failure(struct vcpu *vcpu, char *text, size_t size);
