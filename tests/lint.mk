@@ -10,7 +10,8 @@ LINT_FILES := $(sort $(shell find $(FILES) -type f -not -path '*/corpus/*'))
 LINT_C := $(filter %.c %.h %.cc,$(LINT_FILES))
 LINT_PYTHON := $(filter %.py tools/penumbra,$(LINT_FILES))
 LINT_TYPED := $(filter-out tests/%,$(LINT_PYTHON))
-LINT_TIDY := $(addprefix tidy/,$(filter %.c %.cc,$(LINT_FILES)))
+KERNEL_MODULES := guests/linux/fault_counter/% # these parse only inside a kernel's build
+LINT_TIDY := $(addprefix tidy/,$(filter-out $(KERNEL_MODULES),$(filter %.c %.cc,$(LINT_FILES))))
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/penumbra
 LINTERS := $(CACHE)/linters-$(firstword $(shell cksum < tests/lint-requirements.txt))

@@ -2,6 +2,8 @@
 #
 #   make deps                       installs the system packages
 #   make demo [DEMO=ARGUMENTS]      runs `penumbra demo`
+#   make debug [RUN=ARGUMENTS]      attaches GDB to the hypervisor in QEMU
+#   make compile_commands.json      for editors
 #   make install [PREFIX=] [DESTDIR=], make uninstall
 #   make dist                       a .deb and a tarball, in build/dist
 
@@ -12,7 +14,7 @@ PYTHON ?= /usr/bin/python3
 JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 
-.PHONY: deps demo install uninstall dist
+.PHONY: deps demo debug compile_commands.json install uninstall dist
 
 all: $(BUILD)/version
 
@@ -27,6 +29,12 @@ demo: deps
 	@echo "Building Penumbra."
 	@$(MAKE) -s -j$(JOBS) all
 	@tools/penumbra demo $(DEMO)
+
+debug: all
+	@tools/debug $(RUN)
+
+compile_commands.json:
+	@$(MAKE) --dry-run --always-make images all unit-programs | $(PYTHON) tools/compile_commands.py > $@
 
 # An installation keeps the checkout's layout under lib/penumbra, so the command finds its files
 # the same way in both. A part that has more to install adds to INSTALL_BUILT or INSTALL_SOURCES.

@@ -1,6 +1,7 @@
 """The console client, against recorded conversations."""
 
 import json
+import re
 
 import pytest
 
@@ -8,6 +9,7 @@ from penumbra_tool import script
 from penumbra_tool.errors import (
     GuestStoppedError,
     HostLostError,
+    LineDroppedError,
     RefusedError,
     UsageError,
     WaitTimeoutError,
@@ -81,7 +83,7 @@ def test_expect_passes_over_the_echo(echo):
 
 def test_shell_joins_partial_lines_and_times_the_command():
     lines = guest("1:begin", time=5) + guest("ab", partial=True) + guest("c")
-    session = converse(OK + lines + guest("d1:end:3", time=12))
+    session = converse(OK + lines + guest("d:1:end:3", time=12))
     result = session.shell("anything", check=False)
     assert (result.status, result.output, result.time_ns) == (3, "abc\nd", 7)
 
@@ -107,7 +109,7 @@ def test_a_lost_host_ends_any_wait(last_words, message):
 
 
 def test_a_redrawn_prompt_is_no_reply():
-    redrawn = "st\r\x1b[K[vm] error: not ours\r\npenumbra> stop x\r\n"
+    redrawn = "st\r            \r[vm] error: not ours\r\npenumbra> stop x\r\n"
     session = converse(redrawn + "error: no such VM\r\npenumbra> ", greeting="penumbra> ")
     assert session.command("stop x", check=False)["error"] == "no such VM"
     assert session.transcript.lines == [
@@ -137,3 +139,24 @@ def test_a_script_goes_on_after_a_refusal(first, succeeds):
 def test_a_bad_step_is_refused_with_its_place(line):
     with pytest.raises(UsageError, match=r"^steps:2: "):
         script.parse(f"list\n{line}\n", "steps")
+
+
+class DroppingLine(RecordedLine):
+    """Loses the first command, and answers a knock."""
+
+    def write(self, data):
+        if not self.reconnections:
+            self.reconnections = 1
+        elif knock := re.search(r"@(\S+)", data.decode()):
+            self.output += record("reply", ok=True, id=knock[1]).encode()
+        else:
+            super().write(data)
+
+
+def test_after_a_drop_only_a_harmless_command_is_given_again():
+    def session():
+        return Session(DroppingLine(READY, [OK]), Transcript(), ["vm"], patience=10)
+
+    assert session().stats()["ok"]
+    with pytest.raises(LineDroppedError):
+        session().send("rm -r results")

@@ -49,7 +49,7 @@ def add_machine(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="WORD",
-        help="one more word for QEMU's command line, as in --qemu-argument=-s",
+        help="one more word for QEMU's command line, as in --qemu-argument=-no-hpet",
     )
     add = parser.add_argument_group("real machines").add_argument
     add("--serial", metavar="URL", help="a device, a pyserial URL, or exec:COMMAND")

@@ -27,6 +27,10 @@ class PoweredOffError(HostLostError):
     """The line closed, with no word of a failure."""
 
 
+class LineDroppedError(ToolError):
+    """The line dropped during a command that is not safe to give twice."""
+
+
 class GuestStoppedError(ToolError):
     """A VM ended while its output was waited for."""
 

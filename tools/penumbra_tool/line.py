@@ -9,6 +9,9 @@ CHUNK = 65536
 
 
 class Line(ABC):
+    closes_at_power_off = True
+    reconnections = 0  # output may have been lost at each
+
     @abstractmethod
     def read(self, timeout: float) -> bytes:
         """What has arrived, perhaps nothing. Raises EOFError when the machine is gone for good."""
@@ -23,9 +26,6 @@ class Line(ABC):
     def epitaph(self) -> str:
         """Why the line closed."""
         return "the serial line closed"
-
-    # How often the line was made anew. Output may have been lost each time.
-    reconnections = 0
 
 
 class SocketLine(Line):

@@ -22,6 +22,10 @@ _VOLUME_GAP = 2048  # left for the backup partition table
 _EFI_PARTITION = "C12A7328-F81F-11D2-BA4B-00A0C93EC93B"
 _BIOS_PARTITION = "21686148-6449-6E6F-744E-656564454649"
 
+# Equal contents give equal images, so that a deterministic machine repeats its run.
+_GUID = "5045E4B2-7A1C-4D38-9E60-3C5D0B7F21A"  # and one more digit
+_FIXED_DATE = {"SOURCE_DATE_EPOCH": "1577836800", "TZ": "UTC"}
+
 # Where GRUB's first two sectors hold the address of what each loads next.
 _BOOT_CODE_SIZE = 440
 _BOOT_NEXT_SECTOR = 0x5C
@@ -54,11 +58,12 @@ def _write_volume(image: Path, start: int, sectors: int, files: Mapping[str, Pat
     """Make a FAT32 file system inside an image file."""
     drive = ["-i", f"{image}@@{start * SECTOR}"]
     geometry = ["-T", str(sectors), "-h", "16", "-s", "63", "-H", str(start)]
-    programs.output("mformat", *drive, "-F", "-v", "PENUMBRA", *geometry, "::")
+    identity = ["-v", "PENUMBRA", "-N", _GUID[:8]]
+    programs.output("mformat", *drive, "-F", *identity, *geometry, "::", env=_FIXED_DATE)
     folders = {str(folder) for name in files for folder in Path(name).parents} - {"."}
-    programs.output("mmd", *drive, *(f"::{folder}" for folder in sorted(folders)))
+    programs.output("mmd", *drive, *(f"::{folder}" for folder in sorted(folders)), env=_FIXED_DATE)
     for name, source in files.items():
-        programs.output("mcopy", *drive, source, f"::{name}")
+        programs.output("mcopy", *drive, source, f"::{name}", env=_FIXED_DATE)
 
 
 def _create(image: Path, size: int) -> None:
@@ -89,11 +94,12 @@ def write_disk(payload: Payload, image: Path, uefi_grub: bool = False) -> Path:
         size = _volume_size(files)
         sectors = size // SECTOR - _VOLUME_START - _VOLUME_GAP
         _create(image, size)
-        table = (
-            f"label: gpt\nfirst-lba: {_CORE_START}\n"
-            f"start={_VOLUME_START}, size={sectors}, type={_EFI_PARTITION}\n"
-            f"start={_CORE_START}, size={_VOLUME_START - _CORE_START}, type={_BIOS_PARTITION}\n"
-        )
+        table = f"""label: gpt
+label-id: {_GUID}0
+first-lba: {_CORE_START}
+start={_VOLUME_START}, size={sectors}, type={_EFI_PARTITION}, uuid={_GUID}1
+start={_CORE_START}, size={_VOLUME_START - _CORE_START}, type={_BIOS_PARTITION}, uuid={_GUID}2
+"""
         programs.output("sfdisk", "--no-reread", "--no-tell-kernel", image, stdin=table)
         _write_volume(image, _VOLUME_START, sectors, files)
         _install_bios_loader(image, scratch)

@@ -9,6 +9,7 @@ from .transcript import visible
 Record = dict[str, Any]
 
 PROMPT = "penumbra> "
+_BLANKS = re.compile(rb"[\x00-\x20]")
 
 # The text format's lines that a client must understand. A guest's lines all start with its name
 # in brackets, so it cannot forge the others.
@@ -16,8 +17,9 @@ _TEXT_RECORDS = {
     "guest": re.compile(r"\[(?P<vm>[^\] ]+)\] ?(?P<line>.*)"),
     "boot_error": re.compile(r"penumbra: error: (?P<message>.*)"),
     "refusal": re.compile(r"error: (?P<error>.*)"),
-    "stopped": re.compile(r"(?:\W+ )?(?:vm )?(?P<vm>\S+?):? stopped\W+(?P<reason>\w+).*"),
-    "panic": re.compile(r"(?:\W+ )?(?:penumbra: )?panic\W+(?P<message>.*)", re.IGNORECASE),
+    "ready": re.compile(r"Penumbra (?P<version>\S+) is ready.*"),
+    "stopped": re.compile(r"\* (?P<vm>\S+): stopped \((?P<reason>\w+).*"),
+    "panic": re.compile(r"penumbra: panic: (?P<message>.*)"),
     "echo": re.compile(re.escape(PROMPT) + r"(?P<command>.*)"),
 }
 
@@ -34,6 +36,19 @@ def parse(raw: str) -> Record | None:
         if match := pattern.fullmatch(line):
             return {"type": kind, **match.groupdict()}
     return None
+
+
+def guest_text(record: Record) -> str:
+    """A guest's line, whose characters stand for bytes, read as UTF-8."""
+    line: str = record["line"]
+    return line.encode("latin-1").decode(errors="replace").rstrip("\r")
+
+
+def is_echo_of(record: Record, command: str) -> bool:
+    """An echo that other output has interrupted is drawn again, and only the whole one counts."""
+    return _BLANKS.sub(b"", record["command"].encode("latin-1")) == _BLANKS.sub(
+        b"", command.encode(errors="surrogateescape")
+    )
 
 
 def shows_prompt(raw: str) -> bool:

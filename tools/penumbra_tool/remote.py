@@ -81,6 +81,8 @@ class _CommandPort(_Port):
 
 
 class ReconnectingLine(Line):
+    closes_at_power_off = False
+
     def __init__(self, url: str, baud: int) -> None:
         self._url, self._baud = url, baud
         self._port: _Port | None = None

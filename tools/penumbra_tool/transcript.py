@@ -33,6 +33,3 @@ class Transcript:
                 for copy in self.copies:
                     print(line, file=copy, flush=True)
         return whole
-
-    def tail(self, count: int = 12) -> str:
-        return "\n".join([*self.lines[-count:], visible(self.unfinished)]).strip()

@@ -67,7 +67,7 @@ class _FreeLine(SocketLine):
         return self._emulator.epitaph()
 
 
-class _LockStepLine(Line):
+class LockStepLine(Line):
     """The machine runs only while we read, so that the same input gives the same run."""
 
     def __init__(self, connection: socket.socket, emulator: _Emulator) -> None:
@@ -82,6 +82,11 @@ class _LockStepLine(Line):
 
     def clock(self) -> float:
         return self._steps.now_ns / 1e9
+
+    def report(self) -> lab.Report:
+        """The model's totals as of the latest output."""
+        assert self._emulator.setup
+        return self._emulator.setup.report()
 
     def epitaph(self) -> str:
         return self._emulator.epitaph()
@@ -111,7 +116,7 @@ class Bochs(Machine):
         with emulator.start() as connection:
             try:
                 free = options.interactive or options.system_bochs
-                yield (_FreeLine if free else _LockStepLine)(connection, emulator)
+                yield (_FreeLine if free else LockStepLine)(connection, emulator)
             finally:
                 programs.end(emulator.process, grace=0 if options.system_bochs else 10)
         if alarms := emulator.alarms():
@@ -135,8 +140,12 @@ class Bochs(Machine):
             lockstep=not options.interactive,
         )
         settings = setup.bochsrc(rom=_uefi_rom(options))
+        try:
+            environment = setup.environment()
+        except lab.LabError as error:
+            raise UsageError(str(error)) from None
         binary = lab.binary(cache.root(), say)
-        return _Emulator([str(binary)], settings, setup.environment(), scratch, setup)
+        return _Emulator([str(binary)], settings, environment, scratch, setup)
 
     def _system_bochs(self, payload: Payload, options: Options, scratch: Path) -> _Emulator:
         rom = _uefi_rom(options)
