@@ -6,7 +6,7 @@
 #include "lib/string.h"
 
 struct loader {
-    const struct efi_source *source;
+    struct efi_source source;
     struct boot_info *boot;
     char folder[EFI_MAX_PATH]; /* of the configuration: empty, or ending in a separator */
 };
@@ -51,11 +51,11 @@ static bool read_into_memory(const struct loader *loader, const char *name, cons
                     name, align_up(size, MIB) / MIB);
     efi_progress_begin(name, size);
 
-    EFI_STATUS status = size ? loader->source->read(path, (void *)address, size) : EFI_SUCCESS;
+    EFI_STATUS status = size ? loader->source.read(path, (void *)address, size) : EFI_SUCCESS;
 
     efi_progress_end();
     if (status)
-        return fail(error, "read_failed", "cannot read %s %s: %s", path, loader->source->medium,
+        return fail(error, "read_failed", "cannot read %s %s: %s", path, loader->source.medium,
                     efi_status_text(status));
     return boot_add_file(loader->boot, name, (void *)address, size);
 }
@@ -69,15 +69,15 @@ static bool load(const struct loader *loader, const char *name)
         return true;
     full_path(loader, name, path);
 
-    EFI_STATUS status = loader->source->size(path, &size);
+    EFI_STATUS status = loader->source.size(path, &size);
 
     if (status == EFI_NOT_FOUND)
         return fail(&loader->boot->error, "no_file",
                     "%s is missing: not found as %s %s; put it there, or correct %s", name, path,
-                    loader->source->medium, BOOT_CONFIG_NAME);
+                    loader->source.medium, BOOT_CONFIG_NAME);
     if (status)
         return fail(&loader->boot->error, "read_failed", "cannot open %s %s: %s", path,
-                    loader->source->medium, efi_status_text(status));
+                    loader->source.medium, efi_status_text(status));
     return read_into_memory(loader, name, path, size);
 }
 
@@ -87,29 +87,45 @@ static bool lacks_config(const struct loader *loader)
     u64 size;
 
     full_path(loader, BOOT_CONFIG_NAME, path);
-    return loader->source->size(path, &size) == EFI_NOT_FOUND;
+    return loader->source.size(path, &size) == EFI_NOT_FOUND;
 }
 
 /* The image's own folder, else the root. */
 static bool choose_folder(struct loader *loader)
 {
-    format(loader->folder, sizeof loader->folder, "%s", loader->source->image_path);
+    format(loader->folder, sizeof loader->folder, "%s", loader->source.image_path);
     keep_folder(loader->folder);
     if (!lacks_config(loader))
         return true;
     loader->folder[is_separator(loader->folder[0])] = '\0';
-    return !lacks_config(loader) ||
-           fail(&loader->boot->error, "no_file",
-                "%s is missing; put it %s, beside %s or in the root folder", BOOT_CONFIG_NAME,
-                loader->source->medium, loader->source->image_path);
+    return !lacks_config(loader);
 }
 
-bool efi_load_files(const struct efi_source *source, struct boot_info *boot)
+/* iPXE offers both: a volume of the files that its script fetched, and the network. */
+static bool find_config(const EFI_LOADED_IMAGE *image, struct loader *loader)
+{
+    struct efi_source *source = &loader->source;
+
+    if (image && efi_disk_open(image, source) && choose_folder(loader))
+        return true;
+    if (image && efi_tftp_open(image, source) && choose_folder(loader))
+        return true;
+    if (!source->medium)
+        return fail(
+            &loader->boot->error, "no_source",
+            "cannot read %s from the boot device; boot from a FAT volume or by PXE over IPv4",
+            BOOT_CONFIG_NAME);
+    return fail(&loader->boot->error, "no_file",
+                "%s is missing; put it %s, beside %s or in the root folder", BOOT_CONFIG_NAME,
+                source->medium, source->image_path);
+}
+
+bool efi_load_files(const EFI_LOADED_IMAGE *image, struct boot_info *boot)
 {
     static struct config config;
-    struct loader loader = {.source = source, .boot = boot};
+    struct loader loader = {.boot = boot};
 
-    if (!choose_folder(&loader) || !load(&loader, BOOT_CONFIG_NAME))
+    if (!find_config(image, &loader) || !load(&loader, BOOT_CONFIG_NAME))
         return false;
 
     bool loaded = config_parse(&config, boot->files[0].data, boot->files[0].size, &boot->error);

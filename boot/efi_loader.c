@@ -103,19 +103,6 @@ static void find_screen(struct boot_screen *screen)
             return;
 }
 
-static bool load_files(EFI_HANDLE handle, struct boot_info *boot)
-{
-    const EFI_LOADED_IMAGE *image = efi_protocol(handle, (EFI_GUID)LOADED_IMAGE_PROTOCOL);
-    struct efi_source source = {0};
-
-    if (!image || !(efi_disk_open(image, &source) || efi_tftp_open(image, &source)))
-        return fail(
-            &boot->error, "no_source",
-            "cannot read %s from the boot device; boot from a FAT volume or by PXE over IPv4",
-            BOOT_CONFIG_NAME);
-    return efi_load_files(&source, boot);
-}
-
 /* Without a framebuffer the host cannot show the error, but the firmware still can. */
 static void show_error(const struct boot_info *boot)
 {
@@ -137,7 +124,7 @@ void efi_load(EFI_HANDLE image, EFI_SYSTEM_TABLE *system, struct boot_info *boot
     /* The watchdog would reset the machine five minutes into a long download. */
     system->BootServices->SetWatchdogTimer(0, 0, 0, NULL);
     find_screen(&boot->screen);
-    if (!load_files(image, boot))
+    if (!efi_load_files(efi_protocol(image, (EFI_GUID)LOADED_IMAGE_PROTOCOL), boot))
         show_error(boot);
     find_cores(boot);
     boot->rsdp = find_table((EFI_GUID)ACPI_20_TABLE_GUID);

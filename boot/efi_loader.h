@@ -42,6 +42,6 @@ struct efi_source {
 bool efi_disk_open(const EFI_LOADED_IMAGE *image, struct efi_source *source);
 bool efi_tftp_open(const EFI_LOADED_IMAGE *image, struct efi_source *source);
 
-bool efi_load_files(const struct efi_source *source, struct boot_info *boot);
+bool efi_load_files(const EFI_LOADED_IMAGE *image, struct boot_info *boot);
 /* Records the final memory map as it ends the boot services. */
 void efi_exit_boot_services(EFI_HANDLE image, struct boot_info *boot);

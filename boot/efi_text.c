@@ -24,11 +24,9 @@ const char *efi_status_text(EFI_STATUS status)
         {EFI_ACCESS_DENIED, "access is denied"},
         {EFI_OUT_OF_RESOURCES, "the firmware has no memory left"},
         {EFI_TIMEOUT, "there was no answer in time"},
-        {EFI_ICMP_ERROR, "the server cannot be reached"},
-        {EFI_TFTP_ERROR, "the server refused"},
-        {EFI_PROTOCOL_ERROR, "the server does not tell file sizes (the tsize option)"},
+        {EFI_TFTP_ERROR, "the server refused; check the file's permissions"},
         {EFI_END_OF_FILE, "it ended early"},
-        {EFI_BUFFER_TOO_SMALL, "it grew while it was read"},
+        {EFI_BUFFER_TOO_SMALL, "it is longer than its stated size"},
         {EFI_LOAD_ERROR, "it is a folder"},
     };
     static char unknown[48];

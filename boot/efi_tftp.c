@@ -1,14 +1,12 @@
-/* Files from the TFTP server that a PXE boot came from, through the firmware's own client. */
+/* Files from the TFTP server that a PXE boot came from. */
 #include "efi_loader.h"
 
 #include "lib/format.h"
 #include "lib/string.h"
+#include "tftp.h"
 
-#define BLOCK_SIZE       1468 /* fills an Ethernet frame */
-#define TFTP_HEADER_SIZE 4
-#define TFTP_DATA        3
-#define TFTP_NOT_FOUND   1
-#define ATTEMPTS         3
+#define FIRST_PORT 49152
+#define PATIENCE   10000000 /* in units of 100 ns */
 
 /* DHCP options (RFC 2132). */
 enum {
@@ -20,63 +18,62 @@ enum {
 
 static EFI_PXE_BASE_CODE *pxe;
 static EFI_IP_ADDRESS server;
+static EFI_EVENT timer;
+static u16 local_port = FIRST_PORT;
 
-static EFI_PXE_BASE_CODE_CALLBACK_STATUS EFIAPI on_packet(EFI_PXE_BASE_CODE_CALLBACK *self,
-                                                          EFI_PXE_BASE_CODE_FUNCTION function,
-                                                          BOOLEAN received, UINT32 size,
-                                                          EFI_PXE_BASE_CODE_PACKET *packet)
+static void open_port(void)
 {
-    (void)self;
-    if (function == EFI_PXE_BASE_CODE_FUNCTION_MTFTP && received && packet &&
-        size > TFTP_HEADER_SIZE && packet->Raw[1] == TFTP_DATA)
-        efi_progress_add(size - TFTP_HEADER_SIZE);
-    return EFI_PXE_BASE_CODE_CALLBACK_STATUS_CONTINUE;
+    local_port++;
 }
 
-/* Without this the files still load, only with no progress to show. */
-static void watch_packets(EFI_HANDLE device)
+/* A datagram that cannot be sent counts as lost. */
+static void send_datagram(u16 port, const void *packet, size_t size)
 {
-    static EFI_PXE_BASE_CODE_CALLBACK callback = {EFI_PXE_BASE_CODE_CALLBACK_PROTOCOL_REVISION,
-                                                  on_packet};
-    EFI_GUID guid = EFI_PXE_BASE_CODE_CALLBACK_PROTOCOL_GUID;
-
-    if (!efi_system->BootServices->InstallProtocolInterface(&device, &guid, EFI_NATIVE_INTERFACE,
-                                                            &callback))
-        pxe->SetParameters(pxe, NULL, NULL, NULL, NULL, &(BOOLEAN){TRUE});
+    pxe->UdpWrite(pxe, 0, &server, &port, NULL, NULL, &local_port, NULL, NULL, &(UINTN){size},
+                  (void *)packet);
 }
 
-static EFI_STATUS transfer(EFI_PXE_BASE_CODE_TFTP_OPCODE operation, const char *path, void *buffer,
-                           u64 *size)
+static size_t poll_datagram(u16 *port, void *packet, size_t capacity)
 {
-    EFI_STATUS status = EFI_TIMEOUT;
-    u64 capacity = *size;
+    EFI_IP_ADDRESS own = pxe->Mode->StationIp, sender = server;
+    UINTN size = capacity;
 
-    for (unsigned attempt = 0; attempt < ATTEMPTS && status == EFI_TIMEOUT; attempt++) {
-        *size = capacity;
-        status = pxe->Mtftp(pxe, operation, buffer, FALSE, size, &(UINTN){BLOCK_SIZE}, &server,
-                            (UINT8 *)path, NULL, FALSE);
-    }
-    if (status == EFI_TFTP_ERROR &&
-        (!pxe->Mode->TftpErrorReceived || pxe->Mode->TftpError.ErrorCode <= TFTP_NOT_FOUND))
-        return EFI_NOT_FOUND;
-    return status;
+    if (pxe->UdpRead(pxe, EFI_PXE_BASE_CODE_UDP_OPFLAGS_ANY_SRC_PORT, &own, &(u16){local_port},
+                     &sender, port, NULL, NULL, &size, packet))
+        return 0;
+    return MIN(size, capacity);
 }
+
+/* Some firmware waits for a datagram, and some returns at once. */
+static size_t receive_datagram(u16 *port, void *packet, size_t capacity)
+{
+    EFI_BOOT_SERVICES *services = efi_system->BootServices;
+    size_t size;
+
+    services->SetTimer(timer, TimerRelative, PATIENCE);
+    services->CheckEvent(timer); /* forgets an earlier expiry */
+    do
+        size = poll_datagram(port, packet, capacity);
+    while (!size && services->CheckEvent(timer) == EFI_NOT_READY);
+    return size;
+}
+
+static const struct tftp_link link = {open_port, send_datagram, receive_datagram, efi_progress_add};
+
+static const EFI_STATUS statuses[] = {
+    [TFTP_DONE] = EFI_SUCCESS,          [TFTP_NOT_FOUND] = EFI_NOT_FOUND,
+    [TFTP_REFUSED] = EFI_TFTP_ERROR,    [TFTP_SILENCE] = EFI_TIMEOUT,
+    [TFTP_TOO_SHORT] = EFI_END_OF_FILE, [TFTP_TOO_LONG] = EFI_BUFFER_TOO_SMALL,
+};
 
 static EFI_STATUS file_size(const char *path, u64 *size)
 {
-    u8 unused; /* older firmware insists on a buffer */
-
-    *size = 0;
-    return transfer(EFI_PXE_BASE_CODE_TFTP_GET_FILE_SIZE, path, &unused, size);
+    return statuses[tftp_size(&link, path, size)];
 }
 
-/* A client or server that stops where block numbers wrap shows as a file that ends early. */
 static EFI_STATUS read_file(const char *path, void *buffer, u64 size)
 {
-    u64 received = size;
-    EFI_STATUS status = transfer(EFI_PXE_BASE_CODE_TFTP_READ_FILE, path, buffer, &received);
-
-    return !status && received != size ? EFI_END_OF_FILE : status;
+    return statuses[tftp_read(&link, path, buffer, size)];
 }
 
 /* An option's length byte, which its value follows; NULL if the packet lacks it. */
@@ -119,7 +116,8 @@ bool efi_tftp_open(const EFI_LOADED_IMAGE *image, struct efi_source *source)
     if (!pxe || !pxe->Mode->DhcpAckReceived || pxe->Mode->UsingIpv6)
         return false;
     *source = (struct efi_source){"on the TFTP server", .size = file_size, .read = read_file};
+    pxe->SetIpFilter(
+        pxe, &(EFI_PXE_BASE_CODE_IP_FILTER){.Filters = EFI_PXE_BASE_CODE_IP_FILTER_STATION_IP});
     read_answer(boot_answer(pxe->Mode), source->image_path);
-    watch_packets(image->DeviceHandle);
-    return true;
+    return !efi_system->BootServices->CreateEvent(EVT_TIMER, 0, NULL, NULL, &timer);
 }

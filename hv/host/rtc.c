@@ -3,6 +3,7 @@
 
 #include "host/clock.h"
 #include "host/io.h"
+#include "lib/calendar.h"
 #include "lib/string.h"
 
 #define PORT_INDEX 0x70
@@ -26,6 +27,7 @@ enum {
 #define HOUR_PM    0x80
 #define ABSENT     0xff
 
+#define CENTURY  2000
 #define ATTEMPTS 1000
 /* More than a second on any processor. */
 #define LONGEST_SECOND UINT64_C(10000000000)
@@ -51,16 +53,6 @@ static bool read_steadily(u8 registers[REGISTERS])
     return false;
 }
 
-/* For the years 2000 to 2099, in which every fourth is a leap year. */
-static u64 days_since_1970(unsigned year, unsigned month, unsigned day)
-{
-    static const u16 days_before[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334};
-    const unsigned days_to_2000 = 10957;
-    unsigned leap_days = (year + (month > 2 ? 4 : 3)) / 4;
-
-    return days_to_2000 + year * 365 + leap_days + days_before[month - 1] + day - 1;
-}
-
 u64 rtc_read(void)
 {
     u8 time[REGISTERS];
@@ -78,9 +70,8 @@ u64 rtc_read(void)
     if (time[MONTH] < 1 || time[MONTH] > 12)
         return 0;
 
-    u64 hours = days_since_1970(time[YEAR], time[MONTH], time[DAY]) * 24 + time[HOUR];
-
-    return (hours * 60 + time[MINUTE]) * 60 + time[SECOND];
+    return calendar_seconds(&(struct date){CENTURY + time[YEAR], time[MONTH], time[DAY], time[HOUR],
+                                           time[MINUTE], time[SECOND], 0});
 }
 
 /* The time-stamp counter when the next second begins; 0 if it does not. */
