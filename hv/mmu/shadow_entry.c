@@ -35,16 +35,20 @@ u64 entry_source(const struct shadow_table *table, unsigned index)
 static NOINLINE void forget_upper(struct shadow *shadow, struct shadow_table *table, unsigned index,
                                   u64 entry, u64 source)
 {
-    bool link = entry_is_link(table->level, entry);
+    bool needs_flush = source & PTE_LARGE && table->role & ROLE_32BIT;
 
-    if (link) {
+    if (entry_is_link(table->level, entry)) {
         struct shadow_table *child = table_below(shadow, entry);
+        bool idle_root = table->level == WALK_LEVELS && !table->loads; /* its next load flushes */
 
         child->parent_slots ^= table->first_slot + index;
-        if (!--child->parents)
+        child->parents--;
+        /* A child that goes is emptied, and answers for its own entries. */
+        needs_flush = source & PTE_LARGE || (child->parents && !idle_root);
+        if (!child->parents)
             table_drop(shadow, child);
     }
-    if (source & PTE_LARGE && (link || table->role & ROLE_32BIT))
+    if (needs_flush)
         flush_everyone_later(shadow->mmu); /* invariant 6 */
 }
 
@@ -93,6 +97,8 @@ static u64 read_only_flags(const struct shadow *shadow, u32 role, u64 source)
 {
     if (unlikely(role & ROLE_NESTED))
         return shadow->mmu->settings.nested_format->page_flags & ~PTE_WRITABLE;
+    if (role & ROLE_DIRECT || (role & (ROLE_32BIT | ROLE_LEVEL)) == (ROLE_32BIT | 2))
+        source &= ~PTE_GLOBAL; /* invariant 6 */
     return PTE_IN_USE | PTE_DIRTY | (source & (PTE_USER | PTE_NO_EXECUTE | PTE_GLOBAL));
 }
 

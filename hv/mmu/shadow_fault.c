@@ -140,11 +140,32 @@ static enum outcome handle_miss(struct mmu_cpu *cpu, const struct miss *miss)
     return traced && outcome == NOTHING_TO_MEND ? MENDED : outcome;
 }
 
+/* Reads without the lock, so a table may be put to another use under us: hence the range check. */
+static bool shadow_may_map(const struct mmu_cpu *cpu, u64 address)
+{
+    const struct shadow *shadow = cpu->mmu->shadow;
+    const struct shadow_table *root = root_for(cpu->shadow, address);
+    u64 pool = pointer_to_hpa(shadow->entries).addr;
+
+    if (!root)
+        return false;
+
+    const u64 *table = root->entries;
+
+    for (unsigned level = root->level;; level--) {
+        u64 entry = entry_load(&table[level_index(address, level)]);
+
+        if (!entry || level == 1 || (entry & PTE_ADDRESS) - pool >= shadow->capacity * PAGE_SIZE)
+            return entry;
+        table = hpa_to_pointer(HPA(entry & PTE_ADDRESS));
+    }
+}
+
 /* A page fault invalidates what the TLB holds for its address, and the shadow is part of that. */
 static enum fault_action true_fault(struct mmu_cpu *cpu, struct fault *fault, u32 error_code)
 {
     hash_tlb_flush_page(cpu->hash_tlb, fault->gva);
-    if (fault->error_code & PF_PRESENT ||
+    if (fault->error_code & PF_PRESENT || shadow_may_map(cpu, fault->gva.addr) ||
         atomic_load_explicit(&cpu->mmu->shadow->upper_unsynced, memory_order_relaxed))
         shadow_invlpg(cpu, fault->gva);
     fault->error_code = error_code;

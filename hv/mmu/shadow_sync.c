@@ -43,6 +43,7 @@ static bool resync(struct shadow *shadow, struct shadow_table *table)
 
 void sync_release(struct shadow *shadow, struct shadow_table *first)
 {
+    unguard_frame(shadow, first->origin);
     for (struct shadow_table *table = first; table; table = table->next) {
         table->guarded = false;
         table->rent = 0;
@@ -50,15 +51,14 @@ void sync_release(struct shadow *shadow, struct shadow_table *first)
         if (table->level > 1)
             atomic_store(&shadow->upper_unsynced, true);
     }
-    unguard_frame(shadow, first->origin);
 }
 
 /* The tables stay in the unsynchronised set, so that several can share one shootdown. */
 void sync_begin_guarding(struct shadow *shadow, struct shadow_table *first)
 {
+    guard_frame(shadow, first->origin);
     for (struct shadow_table *table = first; table; table = table->next)
         table->guarded = true;
-    guard_frame(shadow, first->origin);
 }
 
 /* Only after the shootdown has the guest made its last unseen write. */

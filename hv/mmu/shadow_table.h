@@ -15,8 +15,9 @@
  *     the entry's table is in the `untracked` set. A frame may also name entries that are gone.
  *  5. A dropped table is not used again until every vCPU has flushed: a paging-structure cache may
  *     still point to it, and would read a page's address there as a table's.
- *  6. When a guest page that is held in pieces loses its entry, every vCPU flushes everything,
- *     since the guest will invalidate one address of it only.
+ *  6. The guest's INVLPG covers a whole large page and all paging-structure caches; ours covers one
+ *     address. So the pieces of a large page are never global, and when a link to pieces or to a
+ *     table that lives on is cut, every vCPU flushes everything after its next exit.
  *
  * shadow_audit.c checks 1, 2 and 4; the model test checks the rest by their effects. */
 #pragma once

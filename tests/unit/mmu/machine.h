@@ -1,0 +1,65 @@
+/* A machine for the real MMU to run on: processors with fake TLBs, and a run loop reduced to the
+ * paging exits. Between calls every vCPU is in its guest, so only a kick makes it flush. */
+#pragma once
+
+#include "fake_tlb.h"
+#include "mmu/mmu.h"
+
+#define MACHINE_CPUS         3
+#define MACHINE_ADDRESS_BITS 38
+
+struct processor {
+    struct mmu_cpu mmu;
+    struct paging guest;          /* what the guest thinks its registers are */
+    struct mmu_hardware hardware; /* what the processor has been given */
+    u64 hardware_pdpte[4];
+    struct fake_tlb linear, physical;
+    u64 exits;
+};
+
+struct machine {
+    struct mmu mmu;
+    struct processor cpu[MACHINE_CPUS];
+    bool emulator_works;                    /* or else it knows no instruction */
+    void (*on_kick)(struct processor *cpu); /* the last that a kicked vCPU does in its guest */
+    /* Round each call that may set accessed and dirty bits. */
+    void (*before_walk)(struct processor *cpu, const struct access *access);
+    void (*after_walk)(void);
+};
+
+extern struct machine machine;
+extern const struct nested_format machine_nested_format;
+
+/* Fills in the limits and the nested format. vCPUs start with paging off. */
+void machine_create(struct mmu_settings settings, enum paging_mode mode);
+void machine_destroy(void);
+void machine_switch(enum paging_mode mode);
+void *machine_ram(u64 gpa);
+/* The access in the terms of mmu/walk.h. */
+unsigned machine_mmu_access(const struct access *access);
+
+enum ending {
+    REACHED,
+    FAULTED,
+    CRASHED
+};
+
+struct outcome {
+    enum ending ending;
+    u64 gpa;
+    u32 error_code;
+    bool emulated;
+};
+
+/* Takes the access as far as its guest-physical address; machine_store then makes a write. */
+struct outcome machine_access(struct processor *cpu, const struct access *access);
+struct outcome machine_emulate(struct processor *cpu, const struct access *access);
+void machine_store(struct processor *cpu, const struct outcome *outcome, u64 value, unsigned size);
+/* Whether the TLB lets this write through without a walk, and to where. */
+bool machine_tlb_allows(const struct processor *cpu, const struct access *access, u64 *gpa);
+
+/* Under nested paging these exit only if `intercepted`. */
+void machine_set_state(struct processor *cpu, const struct paging *state);
+void machine_load_cr3(struct processor *cpu, const struct paging *state, bool intercepted);
+void machine_invlpg(struct processor *cpu, u64 address, bool intercepted);
+void machine_invpcid(struct processor *cpu, unsigned type, unsigned pcid, u64 address);
