@@ -5,7 +5,8 @@
 
 #define CACHE_LINE_BYTES 64
 
-enum emul_result emul_raise(struct emul *emul, enum exception_vector vector, u32 error_code)
+NOINLINE enum emul_result emul_raise(struct emul *emul, enum exception_vector vector,
+                                     u32 error_code)
 {
     emul->fault = (struct emul_fault){
         .vector = vector,
@@ -15,8 +16,8 @@ enum emul_result emul_raise(struct emul *emul, enum exception_vector vector, u32
     return EMUL_FAULT;
 }
 
-enum emul_result access_walk_failed(struct emul *emul, enum walk_result result, u64 linear,
-                                    const struct translation *translation)
+NOINLINE enum emul_result access_walk_failed(struct emul *emul, enum walk_result result, u64 linear,
+                                             const struct translation *translation)
 {
     if (result == WALK_TABLE_NOT_RAM) {
         emul->fault.address = translation->gpa.addr;
@@ -37,8 +38,8 @@ u64 access_linear_address(struct emul *emul, enum segment_register which, u64 of
     return emul->code_size == 8 ? segment.base + offset : (u32)(segment.base + offset);
 }
 
-static bool segment_allows(struct emul *emul, enum segment_register which, u64 offset,
-                           unsigned size, unsigned kind)
+static NOINLINE bool segment_allows(struct emul *emul, enum segment_register which, u64 offset,
+                                    unsigned size, unsigned kind)
 {
     struct segment segment;
     u64 last = offset + size - 1;
@@ -111,7 +112,8 @@ static unsigned mmio_piece(unsigned size)
     return size >= sizeof(u64) ? sizeof(u64) : 1U << (31 - __builtin_clz(size));
 }
 
-static void read_page(struct emul *emul, const struct translation *page, u8 *to, unsigned size)
+static NOINLINE void read_page(struct emul *emul, const struct translation *page, u8 *to,
+                               unsigned size)
 {
     if (page->host) {
         memcpy(to, page->host, size);

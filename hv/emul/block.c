@@ -63,7 +63,7 @@ static struct step *emit_memory(struct builder *b, step_handler *handler, u64 *d
 
     step->base = instruction->base < GPRS ? gpr(b, instruction->base) : absent;
     step->index = instruction->index < GPRS ? gpr(b, instruction->index) : absent;
-    step->scale = instruction->scale;
+    step->factor = (u8)(1 << instruction->scale);
     step->displacement =
         instruction->displacement + (instruction->base == BASE_RIP ? b->next_rip : 0);
     if (has_segment_base(instruction)) {

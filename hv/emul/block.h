@@ -9,9 +9,9 @@
 
 #include "emul/alu.h"
 #include "emul/emul.h"
+#include "emul/snapshot.h"
 
-#define BLOCK_BYTES     64
-#define BLOCK_WORDS     (BLOCK_BYTES / 8 + 1)
+#define BLOCK_BYTES     ((SNAPSHOT_WORDS_MAX - 1) * SNAPSHOT_WORD)
 #define BLOCK_HASH_BITS 10
 #define BLOCK_ARENA     (64 * KIB)
 #define CACHED_PAGES    8
@@ -36,9 +36,9 @@ struct step {
     };
     alu_flags condition;
     bool negated;
-    u8 scale, size;
-    u8 offset; /* of its instruction in the block */
-    u8 done;   /* the block's instructions up to and including its own */
+    u8 factor, size; /* `factor` multiplies the index */
+    u8 offset;       /* of its instruction in the block */
+    u8 done;         /* the block's instructions up to and including its own */
 };
 
 struct block {
@@ -46,19 +46,16 @@ struct block {
     u64 epoch; /* `origin` is good while this is the run's */
     const volatile u64 *origin;
     u64 word_count;
-    u64 words[BLOCK_WORDS];
+    u64 words[SNAPSHOT_WORDS_MAX];
     bool uses_base[2]; /* of FS and GS */
     struct step steps[];
 };
 
-struct cached_page {
-    u64 to_host, to_physical; /* add these to a virtual address */
-    bool traced;
-};
-
+/* Indexed by pages_slot. Separate arrays take the fewest instructions to reach. */
 struct page_cache {
     u64 tag[CACHED_PAGES];
-    struct cached_page page[CACHED_PAGES];
+    u64 to_host[CACHED_PAGES], to_physical[CACHED_PAGES]; /* add these to a virtual address */
+    bool traced[CACHED_PAGES];
 };
 
 /* What has been learnt about the runs that start at one address. */
@@ -74,8 +71,8 @@ struct cluster_record {
 /* A gap is the guest instructions from one exiting instruction to the next. */
 struct emul_clusters {
     /* The run in progress. */
-    u64 rip; /* within a block, its start */
-    const struct block *block;
+    u64 rip;                    /* within a block, its start */
+    const volatile u64 *origin; /* of the block */
     alu_flags flags;
     int gap;      /* at the start of the block */
     int patience; /* no block is entered once the gap has reached this */

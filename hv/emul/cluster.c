@@ -54,7 +54,7 @@ static void run_blocks(struct emul_clusters *run)
             if (!block)
                 return;
         }
-        run->block = block;
+        run->origin = block->origin;
 
         const struct step *last = block->steps->handler(run, block->steps);
 

@@ -155,7 +155,7 @@ void emul_skip(struct emul *emul)
     emul->registers->rflags &= ~RFLAGS_RF;
 }
 
-enum emul_result emul_execute(struct emul *emul)
+NOINLINE enum emul_result emul_execute(struct emul *emul)
 {
     enum operation operation = emul->instruction->operation;
 
@@ -169,10 +169,35 @@ enum emul_result emul_execute(struct emul *emul)
     return EMUL_DONE;
 }
 
+/* Nearly every exit is for an aligned MOV from a register in 64-bit code, on which only paging
+ * can fault. */
+static bool is_plain_store(const struct emul *emul)
+{
+    const struct instruction *instruction = emul->instruction;
+
+    return instruction->operation == OP_MOV && instruction->destination == OPERAND_MEMORY &&
+           instruction->source < GPRS && instruction->segment < SEG_FS && emul->code_size == 8;
+}
+
 enum emul_result emul_step(struct emul *emul)
 {
     EMUL_TRY(emul_decode(emul));
-    return emul_execute(emul);
+    if (!is_plain_store(emul))
+        return emul_execute(emul);
+
+    u64 address = operand_offset(emul), size = emul->instruction->size;
+    const u64 *value = &emul->registers->gpr[emul->instruction->source];
+    struct translation page;
+
+    if (unlikely(address & (size - 1) || !is_canonical(address)))
+        return emul_execute(emul);
+    EMUL_TRY(access_translate(emul, address, PF_WRITE | access_privilege(emul), &page));
+    if (page.host)
+        mmu_write_physical(emul->mmu, page.gpa, value, size);
+    else
+        emul->ops->write_mmio(emul, page.gpa, size, load_sized(value, size));
+    emul_skip(emul);
+    return EMUL_DONE;
 }
 
 enum emul_result emul_string_io(struct emul *emul)

@@ -85,7 +85,7 @@ static NOINLINE enum emul_result decode_segmented(struct emul *emul)
                      (unsigned)MIN(code.limit - eip + 1, INSTRUCTION_MAX));
 }
 
-enum emul_result emul_decode(struct emul *emul)
+FLATTEN enum emul_result emul_decode(struct emul *emul)
 {
     emul_read_mode(emul);
     if (unlikely(emul->code_size != 8))

@@ -27,17 +27,16 @@ bool pages_fill(struct emul_clusters *run, u64 address, unsigned size, unsigned 
 {
     struct page_cache *cache = kind & PF_WRITE ? &run->writable : &run->readable;
     u64 page = align_down(address, PAGE_SIZE);
+    unsigned slot = pages_slot(page);
     struct translation translation;
 
     if (size > bytes_left_in_page(address) ||
         !translate(run, page, kind | access_privilege(run->emul), &translation))
         return false;
-    cache->tag[pages_slot(page)] = page;
-    cache->page[pages_slot(page)] = (struct cached_page){
-        .to_host = (uintptr_t)translation.host - page,
-        .to_physical = translation.gpa.addr - page,
-        .traced = kind & PF_WRITE && mmu_is_traced(run->emul->mmu, translation.gpa),
-    };
+    cache->tag[slot] = page;
+    cache->to_host[slot] = (uintptr_t)translation.host - page;
+    cache->to_physical[slot] = translation.gpa.addr - page;
+    cache->traced[slot] = kind & PF_WRITE && mmu_is_traced(run->emul->mmu, translation.gpa);
     return true;
 }
 

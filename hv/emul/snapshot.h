@@ -5,7 +5,8 @@
 
 #include "lib/types.h"
 
-#define SNAPSHOT_WORD sizeof(u64)
+#define SNAPSHOT_WORD      sizeof(u64)
+#define SNAPSHOT_WORDS_MAX 9
 
 /* The word that holds the first byte. */
 static inline const volatile u64 *snapshot_origin(const void *code)
@@ -29,10 +30,13 @@ static inline u8 *snapshot_take(u64 *words, const void *code, unsigned length)
 /* `count` is at least 1. */
 static ALWAYS_INLINE bool snapshot_matches(const u64 *words, const volatile u64 *origin, u64 count)
 {
-    do {
-        if (unlikely(words[count - 1] != origin[count - 1]))
+#pragma GCC unroll 9
+    for (unsigned i = 0; i < SNAPSHOT_WORDS_MAX; i++) {
+        if (unlikely(words[i] != origin[i]))
             return false;
-    } while (--count);
+        if (i + 1 == count)
+            break;
+    }
     return true;
 }
 

@@ -8,7 +8,9 @@
 
 static ALWAYS_INLINE const struct step *next(struct emul_clusters *run, const struct step *step)
 {
-    return step[1].handler(run, step + 1);
+    step++;
+    __asm__("" : "+r"(step)); /* or the compiler keeps both pointers, at two more instructions */
+    return step->handler(run, step);
 }
 
 static ALWAYS_INLINE const struct step *leave(struct emul_clusters *run, const struct step *step,
@@ -28,12 +30,12 @@ const struct step *step_stop(struct emul_clusters *run, const struct step *step)
 
 static ALWAYS_INLINE void note_exit_saved(struct emul_clusters *run, const struct step *step)
 {
-    int gap = run->gap + step->done;
+    int done = step->done, gap = run->gap + done;
 
     run->exits_saved++;
     run->longest_gap = MAX(run->longest_gap, gap);
     run->instructions += gap;
-    run->gap = -step->done;
+    run->gap = -done;
     if (run->instructions >= RUN_INSTRUCTIONS_MAX)
         run->patience = 0;
 }
@@ -80,7 +82,7 @@ step_handler *step_alu(enum operation operation, unsigned size)
 
 static ALWAYS_INLINE u64 address_of(const struct step *step)
 {
-    return *step->base + (*step->index << step->scale) + step->displacement;
+    return *step->base + *step->index * step->factor + step->displacement;
 }
 
 const struct step *step_lea(struct emul_clusters *run, const struct step *step)
@@ -99,13 +101,12 @@ static NOINLINE const struct step *miss(struct emul_clusters *run, const struct 
 
 static ALWAYS_INLINE const void *host_pointer(const struct page_cache *cache, u64 address)
 {
-    return (const void *)(address + cache->page[pages_slot(address)].to_host);
+    return (const void *)(address + cache->to_host[pages_slot(address)]);
 }
 
 static ALWAYS_INLINE bool in_own_code_page(const struct emul_clusters *run, u64 address)
 {
-    return ((uintptr_t)host_pointer(&run->writable, address) ^ (uintptr_t)run->block->origin) <
-           PAGE_SIZE;
+    return ((uintptr_t)host_pointer(&run->writable, address) ^ (uintptr_t)run->origin) < PAGE_SIZE;
 }
 
 static ALWAYS_INLINE const struct step *load(struct emul_clusters *run, const struct step *step,
@@ -150,13 +151,13 @@ static ALWAYS_INLINE const struct step *store(struct emul_clusters *run, const s
     if (unlikely(in_own_code_page(run, address)))
         return step_stop(run, step);
 
-    const struct cached_page *page = &run->writable.page[pages_slot(address)];
+    gpa_t gpa = GPA(address + run->writable.to_physical[pages_slot(address)]);
 
-    if (page->traced)
+    if (unlikely(run->writable.traced[pages_slot(address)]))
         note_exit_saved(run, step);
     if (pushes)
         *step->destination = address;
-    mmu_write_physical(run->emul->mmu, GPA(address + page->to_physical), step->source, size);
+    mmu_write_physical(run->emul->mmu, gpa, step->source, size);
     return next(run, step);
 }
 
@@ -166,7 +167,7 @@ const struct step *step_store(struct emul_clusters *run, const struct step *step
 }
 
 /* `destination` is RSP, and `source` is not. */
-const struct step *step_push(struct emul_clusters *run, const struct step *step)
+FLATTEN const struct step *step_push(struct emul_clusters *run, const struct step *step)
 {
     return store(run, step, *step->destination - sizeof(u64), sizeof(u64), true);
 }

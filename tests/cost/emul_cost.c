@@ -1,49 +1,139 @@
-/* Repeats one of the emulator's hot paths for Callgrind to count, and prints how many times. */
+/* Repeats one of the emulator's hot paths for Callgrind to count, and prints how many times. The
+ * guest is in 64-bit kernel mode under the real shadow MMU, with its first 2 MiB mapped at 0. */
 #include <stdio.h>
 #include <string.h>
 
+#include "emul/emul.h"
 #include "emul/flush_loop.h"
-#include "emul/guest.h"
+#include "host/clock.h"
+#include "host/core.h"
 
 #define REPEATS 1000
 #define PAGES   32
 
+enum layout {
+    TABLES = 0x1000,
+    LOOP = 0x10000,
+    STORE = 0x11000,
+    STACK = 0x12800,
+    DATA = 0x13000
+};
+
+static struct mmu mmu;
+static struct mmu_cpu cpu;
+static struct registers registers;
+static struct emul emul;
+
+void core_kick(unsigned core)
+{
+    (void)core;
+}
+
+u64 clock_now(void)
+{
+    return 0;
+}
+
+static struct emul_mode mode(struct emul *unused)
+{
+    (void)unused;
+    return (struct emul_mode){.cs_attributes = SEGMENT_LONG};
+}
+
+static void get_segment(struct emul *unused, enum segment_register which, struct segment *segment)
+{
+    (void)unused;
+    segment->base = which == SEG_GS ? DATA : 0;
+}
+
+static bool breakpoints_armed(struct emul *unused)
+{
+    (void)unused;
+    return false;
+}
+
+static void put(u64 gpa, u64 value)
+{
+    guest_map_write(&mmu.map, GPA(gpa), &value, sizeof(value));
+}
+
+static bool boot(struct error *error)
+{
+    static const struct emul_ops ops = {
+        .mode = mode, .get_segment = get_segment, .breakpoints_armed = breakpoints_armed};
+    struct mmu_settings settings = {.memory = 64 * MIB, .vcpus = 1, .limits.address_bits = 40};
+    struct paging_state state = {.cr0 = CR0_PE | CR0_PG | CR0_WP,
+                                 .cr3 = TABLES,
+                                 .cr4 = CR4_PAE,
+                                 .efer = EFER_LME | EFER_LMA};
+    u64 rights = PTE_PRESENT | PTE_WRITABLE | PTE_ACCESSED;
+
+    if (!mmu_create(&mmu, &settings, MODE_SHADOW, error) || !mmu_add_cpu(&mmu, &cpu, 0, 0, error))
+        return false;
+    put(TABLES, (TABLES + PAGE_SIZE) | rights);
+    put(TABLES + PAGE_SIZE, (TABLES + 2 * PAGE_SIZE) | rights);
+    put(TABLES + 2 * PAGE_SIZE, PTE_LARGE | PTE_DIRTY | rights);
+    put(STORE, 0x378948); /* mov [rdi], rsi */
+    guest_map_write(&mmu.map, GPA(LOOP), flush_loop, sizeof(flush_loop));
+    mmu_attach(&cpu, &state);
+    return emul_create(&emul, &ops, &registers, &cpu, error);
+}
+
+/* Each of these returns how many units of work it did, or 0 if it went wrong. They call through
+ * volatile pointers so that link-time optimisation leaves Callgrind a function to watch. */
+
 static u64 decode(void)
 {
-    for (unsigned i = 0; i < REPEATS; i++) {
-        guest.registers.rip = WINDOW + FLUSH_LOOP_INVLPG;
-        if (emul_decode(&guest.emul) != EMUL_DONE)
-            return 0;
-    }
-    return REPEATS;
+    enum emul_result (*volatile path)(struct emul *) = emul_decode;
+
+    registers.rip = LOOP + FLUSH_LOOP_INVLPG;
+    return path(&emul) == EMUL_DONE;
 }
 
 static u64 store(void)
 {
-    PUT_CODE(WINDOW, "\x48\x89\x37"); /* mov [rdi], rsi */
-    GPR(RDI) = PAGE(3);
-    for (unsigned i = 0; i < REPEATS; i++) {
-        guest.registers.rip = WINDOW;
-        if (emul_step(&guest.emul) != EMUL_DONE)
-            return 0;
-    }
-    return REPEATS;
+    enum emul_result (*volatile path)(struct emul *) = emul_step;
+
+    registers = (struct registers){.rip = STORE, .gpr[RDI] = DATA};
+    return path(&emul) == EMUL_DONE;
 }
 
-/* Counts guest instructions. */
 static u64 cluster(void)
 {
-    for (unsigned i = 0; i < REPEATS; i++) {
-        guest.registers.rip = WINDOW + FLUSH_LOOP_RESUME;
-        GPR(RSP) = PAGE(3);
-        guest_put(PAGE(3) + 8, WINDOW + FLUSH_LOOP_RETURN, 8);
-        GPR(RAX) = 0;
-        GPR(RBX) = 64 * GIB + GIB;
-        GPR(R12) = GPR(RBX) + PAGES * PAGE_SIZE;
-        emul_run_cluster(&guest.emul);
+    void (*volatile path)(struct emul *) = emul_run_cluster;
+    u64 first = 65 * GIB;
+
+    registers = (struct registers){
+        .rip = LOOP + FLUSH_LOOP_RESUME,
+        .gpr = {[RSP] = STACK, [RBX] = first, [R12] = first + PAGES * PAGE_SIZE},
+    };
+    put(STACK + sizeof(u64), LOOP + FLUSH_LOOP_RETURN);
+    emul.counters.cluster_instructions = 0;
+    path(&emul);
+    mmu_enter_guest(&cpu);
+    mmu_leave_guest(&cpu);
+    return registers.rip == LOOP + FLUSH_LOOP_END ? emul.counters.cluster_instructions : 0;
+}
+
+static int repeat(u64 (*run)(void))
+{
+    struct error error;
+    u64 total = 0;
+
+    if (!boot(&error)) {
+        (void)fprintf(stderr, "emul_cost: %s\n", error.message);
+        return 1;
     }
-    return guest.invalidations == REPEATS * (PAGES - 1) ? guest.emul.counters.cluster_instructions
-                                                        : 0;
+    for (unsigned i = 0; i < REPEATS; i++) {
+        u64 units = run();
+
+        if (!units) {
+            (void)fputs("emul_cost: the guest's code did not complete\n", stderr);
+            return 1;
+        }
+        total += units;
+    }
+    return printf("%lu\n", total) < 0;
 }
 
 int main(int argc, char **argv)
@@ -57,12 +147,9 @@ int main(int argc, char **argv)
         {"emul_run_cluster", cluster},
     };
 
-    guest_reset(8, 0);
-    PUT_CODE(WINDOW, flush_loop);
-    guest.segments[SEG_GS].base = PAGE(2);
     for (unsigned i = 0; i < COUNT_OF(paths); i++)
         if (argc == 2 && strcmp(argv[1], paths[i].name) == 0)
-            return printf("%lu\n", paths[i].run()) < 0;
+            return repeat(paths[i].run);
     (void)fputs("usage: emul_cost emul_decode|emul_step|emul_run_cluster\n", stderr);
     return 2;
 }
