@@ -3,6 +3,7 @@
 
 #include "console/config_values.h"
 #include "lib/format.h"
+#include "lib/string.h"
 
 const char *const config_format_names[] = {"text", "json", NULL};
 const char *const config_paging_names[] = {"nested", "shadow", "auto", NULL};
@@ -61,10 +62,23 @@ bool config_key_at(enum config_section section, unsigned index, struct config_ke
     return true;
 }
 
-void config_visit(enum config_section section, const void *settings,
-                  void (*visit)(void *context, const char *key, const char *value), void *context)
+/* Defaults differ from policy to policy, so one that is spelt out would outlive a change of policy.
+ */
+static void visit_parameters(const struct policy_settings *settings, config_visitor *visit,
+                             void *context)
 {
-    const struct vm_config *vm = settings;
+    struct policy_settings defaults = {.kind = settings->kind};
+    char key[CONFIG_KEY_SIZE], value[POLICY_VALUE_SIZE], usual[POLICY_VALUE_SIZE];
+
+    for (unsigned i = 0; policy_parameter(&defaults, i, usual); i++) {
+        format(key, sizeof key, CONFIG_POLICY_PREFIX "%s", policy_parameter(settings, i, value));
+        visit(context, key, strcmp(value, usual) == 0 ? "" : value);
+    }
+}
+
+void config_visit(enum config_section section, const void *settings, config_visitor *visit,
+                  void *context)
+{
     char value[CONFIG_VALUE_SIZE];
     struct config_key key;
 
@@ -73,12 +87,6 @@ void config_visit(enum config_section section, const void *settings,
         key.type->write(&(struct config_field){&key, (char *)settings + key.offset}, value);
         visit(context, key.name, value);
     }
-    for (unsigned i = 0; section == SECTION_VM; i++) {
-        const char *parameter = policy_parameter(&vm->policy, i, value);
-
-        if (!parameter)
-            break;
-        format(key.name, sizeof key.name, CONFIG_POLICY_PREFIX "%s", parameter);
-        visit(context, key.name, value);
-    }
+    if (section == SECTION_VM)
+        visit_parameters(&((const struct vm_config *)settings)->policy, visit, context);
 }

@@ -46,13 +46,13 @@ struct config_key {
 /* Gives a section's key number `index`, or returns false after the last. */
 bool config_key_at(enum config_section section, unsigned index, struct config_key *key);
 
-/* Visits every key of a section, policy parameters included, with its canonical value. */
-void config_visit(enum config_section section, const void *settings,
-                  void (*visit)(void *context, const char *key, const char *value), void *context);
+typedef void config_visitor(void *context, const char *key, const char *value);
+
+/* Visits every key of a section with its canonical value, which is empty if the key is not set or
+ * is a policy's parameter at its default. */
+void config_visit(enum config_section section, const void *settings, config_visitor *visit,
+                  void *context);
 
 /* The console takes these words too. Each list is in its enumeration's order and ends with NULL. */
 extern const char *const config_format_names[];
 extern const char *const config_paging_names[];
-
-/* Such as "0,2-3". */
-void config_write_cores(char *text, size_t size, const unsigned *cores, unsigned count);

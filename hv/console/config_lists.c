@@ -64,25 +64,19 @@ static bool read_cores(const struct config_field *field, char *value, struct err
     return true;
 }
 
-void config_write_cores(char *text, size_t size, const unsigned *cores, unsigned count)
-{
-    size_t length = 0;
-
-    text[0] = '\0';
-    for (unsigned first = 0, last = 0; first < count; first = ++last) {
-        while (last + 1 < count && cores[last + 1] == cores[last] + 1)
-            last++;
-        length += format(text + length, size - length, "%s%u", first ? "," : "", cores[first]);
-        if (last > first)
-            length += format(text + length, size - length, "-%u", cores[last]);
-    }
-}
-
 static void write_cores(const struct config_field *field, char *value)
 {
     const struct vm_config *vm = field->data;
+    size_t length = 0;
 
-    config_write_cores(value, CONFIG_VALUE_SIZE, vm->cores, vm->core_count);
+    for (unsigned first = 0, last = 0; first < vm->core_count; first = ++last) {
+        while (last + 1 < vm->core_count && vm->cores[last + 1] == vm->cores[last] + 1)
+            last++;
+        length += format(value + length, CONFIG_VALUE_SIZE - length, "%s%u", first ? "," : "",
+                         vm->cores[first]);
+        if (last > first)
+            length += format(value + length, CONFIG_VALUE_SIZE - length, "-%u", vm->cores[last]);
+    }
 }
 
 /* A name that ends in ADDRESS stands for any address. The first match is the canonical one. */

@@ -5,10 +5,10 @@
 #include "lib/format.h"
 #include "lib/string.h"
 
-#define INDENT       2
-#define GAP          2
-#define GRID_COLUMNS 3
-#define COLUMNS_MAX  12
+#define INDENT      2
+#define GAP         2
+#define LINE_WIDTH  80
+#define COLUMNS_MAX 12
 
 /* Two decimals at most, in the largest unit that leaves a whole part. */
 static struct short_text scaled(u64 value, u64 step, const char *const units[4])
@@ -168,11 +168,14 @@ static void print_grid(const struct node *grid, size_t indent)
         names = MAX(names, label(node, false));
         values = MAX(values, cell(node, false));
     }
+
+    size_t columns = MAX((LINE_WIDTH - indent + GAP) / (names + 1 + values + GAP), 1U);
+
     for (size_t i = 1; i <= grid->size; i++) {
         output_repeat(' ', padding);
         output_repeat(' ', names - label(grid + i, true) + 1);
         padding = values - cell(grid + i, true) + GAP;
-        if (i % GRID_COLUMNS == 0 || i == grid->size) {
+        if (i % columns == 0 || i == grid->size) {
             output_char('\n');
             padding = indent;
         }

@@ -135,11 +135,10 @@ static struct short_text quantity_text(const struct quantity *quantity, u64 valu
 static u64 unit_scale(const struct quantity *quantity, const char *name, struct nearest *nearest)
 {
     for (size_t i = 0; i < COUNT_OF(quantity->units); i++) {
-        for (const char *const *known = quantity->units[i].names; *known; known++) {
+        for (const char *const *known = quantity->units[i].names; *known; known++)
             if (same_word(name, *known))
                 return quantity->units[i].scale;
-            nearest_consider(nearest, *known);
-        }
+        nearest_consider(nearest, quantity->units[i].names[0]);
     }
     return 0;
 }

@@ -1,0 +1,180 @@
+/* A fake of control.h. Its results are as large as results can be. */
+#include "vms.h"
+
+#include <string.h>
+
+#include "host/panic.h"
+#include "machine.h"
+
+static struct request *pending;
+
+const struct config *vms_reset(enum console_format format)
+{
+    static const char file[] = "[vm web]\nkernel=k\ncores=2-3\n[vm big]\nkernel=k\ncores=64-127\n";
+    static struct config config;
+
+    if (!config.vm_count)
+        ASSERT(config_parse(&config, file, strlen(file), &(struct error){0}));
+    config.host.format = format;
+    for (unsigned vm = 0; vm < config.vm_count; vm++)
+        machine.status[vm] = (struct vm_status){.state = VM_RUNNING,
+                                                .settings.choice = CHOICE_AUTO,
+                                                .cpus = config.vms[vm].cpus,
+                                                .cores = config.vms[vm].cores};
+    pending = NULL;
+    return &config;
+}
+
+void control_host_info(struct host_info *info)
+{
+    *info = (struct host_info){.vendor = "svm",
+                               .features = "npt",
+                               .processor = "Fake",
+                               .loader = "uefi",
+                               .counter_source = "soft",
+                               .cores = 128,
+                               .nested_paging = true,
+                               .memory = 4 * GIB,
+                               .free_memory = 1536 * MIB,
+                               .boot_id = 0xabc};
+}
+
+void control_reboot(void)
+{
+    machine.on_end();
+    panic("on_end returned");
+}
+
+void control_poweroff(void)
+{
+    control_reboot();
+}
+
+const char *vm_state_name(enum vm_state state)
+{
+    return state == VM_STOPPED ? "stopped" : "running";
+}
+
+const char *exit_reason_name(enum exit_reason reason)
+{
+    return reason == EXIT_IO ? "io" : "a_long_exit_reason";
+}
+
+void control_status(unsigned vm, struct vm_status *status)
+{
+    *status = machine.status[vm];
+}
+
+size_t control_send(unsigned vm, const void *bytes, size_t size)
+{
+    size = machine.status[vm].state == VM_STOPPED ? 0 : MIN(size, machine.guest_room);
+    memcpy(machine.guest_input + machine.guest_input_length, bytes, size);
+    machine.guest_input_length += size;
+    machine.guest_room -= size;
+    return size;
+}
+
+void control_output_room(unsigned vm)
+{
+    (void)vm;
+    machine.room_calls++;
+}
+
+void control_submit(struct request *request)
+{
+    ASSERT(!pending);
+    machine.request = pending = request;
+}
+
+static void fill_snapshot(struct vcpu_snapshot *vcpu)
+{
+    memset(vcpu, 0xff, sizeof *vcpu);
+    vcpu->activity = "waiting for SIPI";
+    vcpu->core = vcpu->cpl = 3;
+    vcpu->interrupt_shadow = vcpu->nmi_blocked = true;
+    vcpu->registers.gpr[RBX] = 0x1234;
+    vcpu->exit_count = EXIT_HISTORY;
+    for (unsigned i = 0; i < EXIT_HISTORY; i++)
+        vcpu->exits[i].reason = EXIT_HLT;
+}
+
+static void fill_dump(struct vm_dump *dump, unsigned cpus)
+{
+    dump->mode = MODE_SHADOW;
+    dump->crash = "triple fault\nat 0x1000";
+    dump->cpus = cpus;
+    dump->switch_count = SWITCH_HISTORY;
+    for (unsigned i = 0; i < cpus; i++)
+        fill_snapshot(&dump->vcpus[i]);
+    for (unsigned i = 0; i < SWITCH_HISTORY; i++)
+        dump->switches[i] = (struct switch_record){i * NS_PER_SECOND, 1500, MODE_SHADOW, "flip"};
+}
+
+static void inspect(struct request *request)
+{
+    if (request->kind == REQUEST_STATS)
+        request->stats = (struct vm_stats){.counter_source = "soft",
+                                           .switches = 3,
+                                           .exits = 9,
+                                           .time_ns = {1500000, 20},
+                                           .pause_median_ns = 7,
+                                           .pause_max_ns = 8,
+                                           .exits_by_reason[EXIT_IO] = 9,
+                                           .mmu.resyncs = 5};
+    if (request->kind == REQUEST_TRANSLATE)
+        request->translation =
+            (struct vm_translation){.format = PAGING_4LEVEL,
+                                    .is_ram = true,
+                                    .guest = {.top = 4,
+                                              .level = 3,
+                                              .entry = {[4] = 0x2027, [3] = 0xe3},
+                                              .page_size = GIB,
+                                              .gpa = {0x123}},
+                                    .hpa = {0x40000123},
+                                    .nested_count = 1,
+                                    .nested = {0x5007}};
+    if (request->kind == REQUEST_REGS)
+        fill_snapshot(&request->regs);
+    if (request->kind == REQUEST_DUMP)
+        fill_dump(&request->dump, machine.status[request->vm].cpus);
+}
+
+static bool serve(struct request *request, struct vm_status *status)
+{
+    switch (request->kind) {
+    case REQUEST_START:
+        status->state = VM_RUNNING;
+        break;
+    case REQUEST_STOP:
+        if (status->state == VM_STOPPED)
+            return fail(&request->error, "not_running", "it is not running");
+        status->state = VM_STOPPED;
+        console_stopped(request->vm, STOP_COMMAND, 0, NULL);
+        break;
+    case REQUEST_PAGING:
+        status->settings.choice = request->choice;
+        if (request->choice != CHOICE_AUTO) {
+            status->mode = (enum paging_mode)request->choice;
+            console_switch(request->vm, status->mode, "command", 1500);
+        }
+        break;
+    case REQUEST_POLICY:
+        status->settings.policy = request->policy;
+        break;
+    default:
+        inspect(request);
+    }
+    return true;
+}
+
+bool vms_complete(void)
+{
+    struct request *request = pending;
+
+    if (!request)
+        return false;
+    pending = NULL;
+    request->ok = serve(request, &machine.status[request->vm]);
+    request->done(request);
+    return true;
+}

@@ -1,0 +1,8 @@
+/* The fake machine's VMs. */
+#pragma once
+
+#include "console/config.h"
+
+const struct config *vms_reset(enum console_format format);
+/* Completes the request that is under way. Returns whether there was one. */
+bool vms_complete(void);
