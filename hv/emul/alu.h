@@ -82,6 +82,7 @@ static inline bool alu_condition(unsigned condition, alu_flags flags)
     static inline u64 alu_##name##_##size(u64 value, u64 source, alu_flags *flags) \
     { \
         alu_flags ax = sizeof(before) > 1 ? *flags : 0; \
+        /* NOLINTNEXTLINE(bugprone-macro-parentheses): strings are being joined */ \
         __asm__(before #name operands(w) "; lahf; seto %%al" \
                 : [value] "+r"(value), "+a"(ax) : [source] "c"(source) : "cc"); \
         *flags = ax; \

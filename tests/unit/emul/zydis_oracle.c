@@ -88,7 +88,7 @@ static bool has_segment(const struct instruction *ours)
 static bool same_address(const struct instruction *ours, const ZydisDecodedOperandMem *theirs,
                          unsigned code_size)
 {
-    unsigned segment = ZydisRegisterGetId(theirs->segment);
+    unsigned segment = (u8)ZydisRegisterGetId(theirs->segment);
 
     /* Zydis 4.0 takes R13D as a base where a SIB byte says that there is none. */
     if (theirs->base == ZYDIS_REGISTER_R13D && ours->base == OPERAND_NONE)
@@ -110,7 +110,7 @@ static bool same_operand(const struct instruction *ours, unsigned operand, unsig
     switch (theirs->type) {
     case ZYDIS_OPERAND_TYPE_REGISTER:
         if (operand == OPERAND_NONE)
-            return ours->number == ZydisRegisterGetId(theirs->reg.value);
+            return ours->number == (u8)ZydisRegisterGetId(theirs->reg.value);
         return operand == number_of(theirs->reg.value) && (unsized || theirs->size == 8 * size);
     case ZYDIS_OPERAND_TYPE_MEMORY:
         return operand == OPERAND_MEMORY && same_address(ours, &theirs->mem, code_size) &&
