@@ -59,13 +59,13 @@ static void attach(struct call *call)
 static void send_more(struct call *call, u64 now)
 {
     size_t left = (size_t)(call->line.text + call->line.length + 1 - call->rest);
-    size_t taken = control_send(call->vm, call->rest, left);
 
-    call->rest += taken;
-    call->retry_at = now + SEND_RETRY_NS;
-    if (taken)
+    for (size_t taken; left && (taken = control_send(call->vm, call->rest, left)); left -= taken) {
+        call->rest += taken;
         call->give_up_at = now + SEND_PATIENCE_NS;
-    if (taken == left)
+    }
+    call->retry_at = now + SEND_RETRY_NS;
+    if (!left)
         call_answer(call, true);
     else if (!require_alive(call))
         call_answer(call, false);

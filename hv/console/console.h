@@ -21,8 +21,7 @@ void console_start(const struct config *config);
 /* One byte from a guest's UART. It is taken even without room, up to a limit, and after that it is
  * counted as dropped. */
 void console_guest_output(unsigned vm, u8 byte);
-/* Whether the UART should call its transmitter empty. After a "no", the console calls
- * control_output_room once there is room again. */
+/* Whether the UART should call its transmitter empty. */
 bool console_guest_has_room(unsigned vm);
 
 /* A VM's records come out in the order of these calls, in step with its guest's lines. Strings

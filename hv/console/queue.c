@@ -1,7 +1,6 @@
 /* The VMs' queues, and the functions of console/console.h that fill them. */
 #include "console/queue.h"
 
-#include "control.h"
 #include "host/clock.h"
 #include "lib/format.h"
 #include "lib/spinlock.h"
@@ -24,7 +23,7 @@ struct queue {
     u32 used[ENTRY_DROPPED];
     u64 dropped[ENTRY_DROPPED];
     u64 dropped_at[ENTRY_DROPPED]; /* `added` at the first loss that is still to be reported */
-    bool raw, guest_waits, ended;
+    bool raw, ended;
     u32 line_length;
     u64 line_time; /* of its latest byte */
     u64 recent_count;
@@ -133,7 +132,6 @@ bool console_guest_has_room(unsigned vm)
     struct queue *queue = lock(vm);
     bool room = queue->used[ENTRY_GUEST] < GUEST_BUSY_BYTES;
 
-    queue->guest_waits |= !room;
     unlock(queue, false);
     return room;
 }
@@ -205,12 +203,8 @@ bool queue_take(unsigned vm, struct entry *entry)
 {
     struct queue *queue = lock(vm);
     bool taken = take_loss(queue, entry) || take_entry(queue, entry);
-    bool wake_guest = queue->guest_waits && queue->used[ENTRY_GUEST] < GUEST_BUSY_BYTES;
 
-    queue->guest_waits &= !wake_guest;
     unlock(queue, false);
-    if (wake_guest)
-        control_output_room(vm);
     return taken;
 }
 

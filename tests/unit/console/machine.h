@@ -17,7 +17,7 @@ struct machine {
     bool slow_requests; /* they wait for machine_complete */
     size_t guest_room;  /* for input, of both guests */
     size_t guest_input_length;
-    unsigned room_calls, polls;
+    unsigned polls;
     void (*on_end)(void);    /* reboot or poweroff; does not return */
     struct request *request; /* the latest */
     struct vm_status status[2];

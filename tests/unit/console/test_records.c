@@ -113,7 +113,7 @@ static void a_guest_that_heeds_its_uart_loses_nothing(void **state)
         for (; console_guest_has_room(WEB); lines++)
             guest_prints(WEB, "a line of some length\n");
         machine_run();
-        assert_int_equal(machine.room_calls, round);
+        assert_true(console_guest_has_room(WEB));
     }
     while (lines--)
         expect("'line':'a line of some length'");

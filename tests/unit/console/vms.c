@@ -6,6 +6,8 @@
 #include "host/panic.h"
 #include "machine.h"
 
+#define SEND_CHUNK 256U
+
 static struct request *pending;
 
 const struct config *vms_reset(enum console_format format)
@@ -67,17 +69,12 @@ void control_status(unsigned vm, struct vm_status *status)
 
 size_t control_send(unsigned vm, const void *bytes, size_t size)
 {
-    size = machine.status[vm].state == VM_STOPPED ? 0 : MIN(size, machine.guest_room);
+    size =
+        machine.status[vm].state == VM_STOPPED ? 0 : MIN(MIN(size, machine.guest_room), SEND_CHUNK);
     memcpy(machine.guest_input + machine.guest_input_length, bytes, size);
     machine.guest_input_length += size;
     machine.guest_room -= size;
     return size;
-}
-
-void control_output_room(unsigned vm)
-{
-    (void)vm;
-    machine.room_calls++;
 }
 
 void control_submit(struct request *request)
