@@ -5,10 +5,11 @@
 #include "host/clock.h"
 #include "host/core.h"
 #include "host/panic.h"
+#include "host/timer.h"
 #include "lib/spinlock.h"
 
-/* Far longer than a round takes on real cores. Where cores are emulated or virtual, a member that
- * has waited this long does better to give its time to the one that is late. */
+/* Far longer than a round takes on real cores. Where cores are emulated or virtual, one that has
+ * waited this long does better to give its time to the one that is late. */
 #define SPIN_NS (100 * NS_PER_US)
 
 static void run_step(struct quiesce *quiesce, void (*step)(void *, void *), unsigned index)
@@ -17,21 +18,48 @@ static void run_step(struct quiesce *quiesce, void (*step)(void *, void *), unsi
         step(quiesce->members[index].owner, quiesce->argument);
 }
 
+static void wake(struct quiesce_member *member)
+{
+    if (atomic_load(&member->asleep))
+        core_kick(member->core);
+}
+
+/* Whoever stores to `word` then wakes `self`. False if `patience` ran out. */
+static bool await(struct quiesce_member *self, _Atomic u64 *word, u64 value, u64 patience)
+{
+    if (atomic_load(word) == value)
+        return true;
+
+    u64 start = clock_now();
+    struct timer alarm = {0}; /* only its interrupt is wanted: nothing here polls */
+
+    while (clock_now() - start < SPIN_NS) {
+        if (atomic_load(word) == value)
+            return true;
+        cpu_relax();
+    }
+    atomic_store(&self->asleep, true);
+    timer_start(&alarm, start + patience);
+    while (atomic_load(word) != value && clock_now() - start < patience)
+        core_sleep();
+    timer_cancel(&alarm);
+    atomic_store(&self->asleep, false);
+    core_kick(self->core); /* for a core_poll, on behalf of the interrupts taken while asleep */
+    return atomic_load(word) == value;
+}
+
+static _Noreturn void give_up(const struct quiesce *quiesce, unsigned stuck, unsigned waiter)
+{
+    panic("core %u is stuck: its vCPU %u has left core %u waiting for over %lu seconds",
+          quiesce->members[stuck].core, stuck, quiesce->members[waiter].core,
+          CORE_PATIENCE_NS / NS_PER_SECOND);
+}
+
 static void await_members(struct quiesce *quiesce, u64 stage)
 {
-    u64 deadline = 0;
-
-    for (unsigned i = 1; i < quiesce->count; i++) {
-        while (atomic_load(&quiesce->members[i].reached) != stage) {
-            if (!deadline)
-                deadline = clock_now() + CORE_PATIENCE_NS;
-            else if (clock_now() > deadline)
-                panic("core %u is stuck: its vCPU %u has not answered core %u for %lu seconds",
-                      quiesce->members[i].core, i, quiesce->members[0].core,
-                      CORE_PATIENCE_NS / NS_PER_SECOND);
-            cpu_relax();
-        }
-    }
+    for (unsigned i = 1; i < quiesce->count; i++)
+        if (!await(&quiesce->members[0], &quiesce->members[i].reached, stage, CORE_PATIENCE_NS))
+            give_up(quiesce, i, 0);
 }
 
 u64 quiesce_run(struct quiesce *quiesce, const struct quiesce_plan *plan, void *argument)
@@ -54,43 +82,29 @@ u64 quiesce_run(struct quiesce *quiesce, const struct quiesce_plan *plan, void *
 
     atomic_store(&quiesce->stage, ++stage);
     for (unsigned i = 1; i < quiesce->count; i++)
-        if (atomic_load(&quiesce->members[i].asleep))
-            core_kick(quiesce->members[i].core);
+        wake(&quiesce->members[i]);
     run_step(quiesce, plan->depart, 0);
     await_members(quiesce, stage);
     return clock_now() - start;
 }
 
-/* A leader that is stuck here is found by the console's core, at its next request. */
-static bool await_leader(struct quiesce *quiesce, struct quiesce_member *member, u64 stage)
+static void complete(struct quiesce *quiesce, unsigned index, u64 stage)
 {
-    u64 drowsy = clock_now() + SPIN_NS;
-    bool asleep = false;
-
-    while (atomic_load(&quiesce->stage) == stage) {
-        if (asleep)
-            core_sleep();
-        else if (clock_now() > drowsy)
-            atomic_store(&member->asleep, asleep = true);
-        cpu_relax();
-    }
-    if (asleep)
-        atomic_store(&member->asleep, false);
-    return asleep;
+    atomic_store(&quiesce->members[index].reached, stage);
+    wake(&quiesce->members[0]);
 }
 
-bool quiesce_join(struct quiesce *quiesce, unsigned index)
+void quiesce_join(struct quiesce *quiesce, unsigned index)
 {
-    struct quiesce_member *member = &quiesce->members[index];
+    struct quiesce_member *self = &quiesce->members[index];
     u64 stage = atomic_load(&quiesce->stage);
 
-    atomic_fetch_and(member->requests, ~QUIESCE_REQUEST);
+    atomic_fetch_and(self->requests, ~QUIESCE_REQUEST);
     run_step(quiesce, quiesce->plan->arrive, index);
-    atomic_store(&member->reached, stage);
-
-    bool slept = await_leader(quiesce, member, stage);
-
+    complete(quiesce, index, stage);
+    /* The leader may itself be waiting for a stuck member, and then it should name that one. */
+    if (!await(self, &quiesce->stage, stage + 1, 2 * CORE_PATIENCE_NS))
+        give_up(quiesce, 0, index);
     run_step(quiesce, quiesce->plan->depart, index);
-    atomic_store(&member->reached, stage + 1);
-    return slept;
+    complete(quiesce, index, stage + 1);
 }

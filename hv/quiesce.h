@@ -37,5 +37,5 @@ struct quiesce {
 /* On the leader, between two of its exits. Returns when every member has departed, with the
  * nanoseconds that it all took. Panics if a member does not answer within CORE_PATIENCE_NS. */
 u64 quiesce_run(struct quiesce *quiesce, const struct quiesce_plan *plan, void *argument);
-/* Returns whether the core slept, and so may have taken interrupts for core_poll to act on. */
-bool quiesce_join(struct quiesce *quiesce, unsigned index);
+/* On any other member's core, likewise. */
+void quiesce_join(struct quiesce *quiesce, unsigned index);

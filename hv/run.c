@@ -79,13 +79,9 @@ static NOINLINE bool attend(struct vcpu *vcpu)
         unsigned signals = requests & VCPU_HELD ? 0 : board_pending(vcpu->board);
 
         if (requests & VCPU_QUIESCE) {
-            if (quiesce_join(&vcpu->vm->quiesce, vcpu->index))
-                vcpu_request(vcpu, VCPU_POLL);
+            quiesce_join(&vcpu->vm->quiesce, vcpu->index);
         } else if (requests & VCPU_LEAVE) {
             return false;
-        } else if (requests & VCPU_POLL) {
-            vcpu_withdraw(vcpu, VCPU_POLL);
-            core_poll();
         } else if (signals & BOARD_INIT) {
             take_init(vcpu);
         } else if (signals & BOARD_STARTUP) {

@@ -15,12 +15,11 @@ struct vm;
 /* In vcpu.requests: why the run loop must leave its fast path. */
 enum vcpu_request {
     VCPU_QUIESCE = QUIESCE_REQUEST,
-    VCPU_POLL = 1 << 1, /* call core_poll */
-    VCPU_HALTED = 1 << 2,
-    VCPU_AWAITS_STARTUP = 1 << 3,
-    VCPU_PAUSED = 1 << 4,
-    VCPU_ENDED = 1 << 5, /* the guest has ended; the leader will stop the VM */
-    VCPU_LEAVE = 1 << 6, /* return from vcpu_run */
+    VCPU_HALTED = 1 << 1,
+    VCPU_AWAITS_STARTUP = 1 << 2,
+    VCPU_PAUSED = 1 << 3,
+    VCPU_ENDED = 1 << 4, /* the guest has ended; the leader will stop the VM */
+    VCPU_LEAVE = 1 << 5, /* return from vcpu_run */
 };
 
 #define INTERRUPT_SHADOW (BLOCKED_BY_STI | BLOCKED_BY_MOV_SS)
