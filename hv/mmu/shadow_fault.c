@@ -8,8 +8,6 @@
 #define PREFETCH_GAP 2
 #define PREFILL_GAP  16 /* in a table that was empty */
 
-#define NO_IDLE_FAULT GVA(UINT64_MAX)
-
 /* An access that the guest's tables allow, to RAM. */
 struct miss {
     u64 address; /* what indexes the shadow tables */
@@ -179,9 +177,13 @@ static enum fault_action true_fault(struct mmu_cpu *cpu, struct fault *fault, u3
 static enum fault_action idle_fault(struct mmu_cpu *cpu, struct fault *fault, unsigned access)
 {
     struct walk walk;
-    bool repeated = cpu->shadow->idle_fault.addr == fault->gva.addr;
+    struct shadow *shadow = shadow_lock(cpu);
+    struct shadow_cpu *own = cpu->shadow;
+    bool repeated = own->idle_fault.addr == fault->gva.addr && own->idle_changes == shadow->changes;
 
-    cpu->shadow->idle_fault = repeated ? NO_IDLE_FAULT : fault->gva;
+    own->idle_fault = fault->gva;
+    own->idle_changes = shadow->changes;
+    shadow_unlock(shadow);
     if (repeated && fault->error_code & PF_PRESENT &&
         walk_guest(&cpu->walker, fault->gva, (access & ~ACCESS_SMAP_EXEMPT) | ACCESS_PEEK, &walk) ==
             WALK_FAULT)
@@ -214,7 +216,6 @@ enum fault_action shadow_page_fault(struct mmu_cpu *cpu, struct fault *fault)
     case NOTHING_TO_MEND:
         return idle_fault(cpu, fault, access);
     default:
-        cpu->shadow->idle_fault = NO_IDLE_FAULT;
         return FAULT_RESUME;
     }
 }

@@ -40,6 +40,7 @@ static void set_writable(struct shadow *shadow, slot_t slot, bool writable)
     u64 entry = entry_load(&shadow->entries[slot]) & ~PTE_WRITABLE;
 
     entry_store(&shadow->entries[slot], writable ? entry | PTE_WRITABLE : entry);
+    shadow->changes++;
 }
 
 /* A large page goes altogether; the next fault maps it in pieces. */

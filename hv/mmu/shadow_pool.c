@@ -116,6 +116,7 @@ void shadow_reset(struct mmu *mmu)
     shadow->free = shadow->retired = NULL;
     shadow->retired_count = shadow->flushed_count = 0;
     shadow->generation++;
+    shadow->changes++;
     for (unsigned name = 0; name < TABLE_SETS; name++)
         shadow->set[name].count = 0;
     for (unsigned i = 0; i < mmu->settings.vcpus && mmu->cpus[i]; i++)

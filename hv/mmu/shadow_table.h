@@ -141,6 +141,7 @@ struct shadow_cpu {
     slot_t tagged_root[ROOT_TAGS]; /* by hardware PCID */
     u64 changes_flushed;           /* `shadow.changes` at the last flush for a CR3 load */
     gva_t idle_fault;              /* the last page fault that found nothing to mend */
+    u64 idle_changes;              /* `shadow.changes` then */
 };
 
 #define for_each_member(table, set)                                                                \
