@@ -31,8 +31,8 @@ static const struct port_range port_ranges[] = {
     {PORT_KEYBOARD_COMMAND, 1, 0, power_read_keyboard, power_write_keyboard},
     {PORT_SYSTEM_A, 1, 0, power_read_system_port, power_write_system_port},
     {PORT_RESET, 1, 0, power_read_reset, power_write_reset},
-    /* There is no PCI, but a probe for it must not spill into PORT_RESET. */
-    {PORT_PCI_ADDRESS, 1, WIDE, NULL, NULL},
+    {PORT_PCI_ADDRESS, 1, WIDE, pci_bus_read_address, pci_bus_write_address},
+    {PORT_PCI_DATA, 4, WIDE, pci_bus_read_data, NULL},
     {PORT_EXIT, 1, WIDE, NULL, power_write_exit},
 };
 

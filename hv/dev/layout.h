@@ -19,6 +19,7 @@ enum board_port {
     PORT_PM_TIMER = 0x608,
     PORT_PCI_ADDRESS = 0xcf8,
     PORT_RESET = 0xcf9,
+    PORT_PCI_DATA = 0xcfc,
 };
 
 #define COM1_PORTS       8

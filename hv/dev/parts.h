@@ -6,6 +6,7 @@
 #include "dev/ioapic.h"
 #include "dev/lapic.h"
 #include "dev/layout.h"
+#include "dev/pci.h"
 #include "dev/pic.h"
 #include "dev/pit.h"
 #include "dev/power.h"
@@ -34,6 +35,7 @@ struct board {
     struct pit pit;
     struct rtc rtc;
     struct power power;
+    struct pci_bus pci;
     struct uart uart;
     atomic_bool pic_output;       /* read without the lock */
     _Atomic u64 chipset_deadline; /* likewise; on board_now's scale */

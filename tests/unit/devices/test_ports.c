@@ -189,6 +189,18 @@ static void each_way_of_stopping_gives_its_reason(void **state)
     assert_int_equal(rig.stop_code, 0x45);
 }
 
+static void the_pci_bus_has_only_a_host_bridge(void **state)
+{
+    struct board_cpu *cpu = on_cpu(0);
+
+    (void)state;
+    board_port_write(cpu, 0xcf8, 4, 0x80000008);
+    assert_int_equal(board_port_read(cpu, 0xcf8, 4), 0x80000008);
+    assert_int_equal(board_port_read(cpu, 0xcfe, 2), 0x0600);
+    board_port_write(cpu, 0xcf8, 4, 0x80000800);
+    assert_int_equal(board_port_read(cpu, 0xcfc, 4), 0xffffffff);
+}
+
 static void what_nothing_claims_reads_as_ones(void **state)
 {
     struct board_cpu *cpu = on_cpu(0);
@@ -214,6 +226,7 @@ int main(void)
         RIG_TEST(the_pic_serves_by_priority_through_lint0),
         RIG_TEST(the_pic_rotates_polls_and_ends_by_itself),
         RIG_TEST(each_way_of_stopping_gives_its_reason),
+        RIG_TEST(the_pci_bus_has_only_a_host_bridge),
         RIG_TEST(what_nothing_claims_reads_as_ones),
     };
 
