@@ -9,7 +9,8 @@ import hashlib
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from lab import source
@@ -49,16 +50,17 @@ def binary(cache: Path, say: Callable[[str], None]) -> Path:
     target = _binary_path(cache)
     if target.exists():
         return target
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with (target.parent / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            say("waiting for another build of the lab machine")
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    with _locked(target.parent, say):
         if not target.exists():
             _build(target, say)
     return target
+
+
+def headers(cache: Path, say: Callable[[str], None]) -> Path:
+    """A patched and configured Bochs tree, for tools that parse the glue."""
+    folder = _binary_path(cache).parent
+    with _locked(folder, say):
+        return _tree(folder)
 
 
 def is_built(cache: Path) -> bool:
@@ -85,20 +87,31 @@ def _binary_path(cache: Path) -> Path:
     return cache.resolve() / "lab" / f"bochs-{_digest(_sources(), _tree_key())}"
 
 
+@contextmanager
+def _locked(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say("waiting for another build of the lab machine")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def _build(target: Path, say: Callable[[str], None]) -> None:
-    tree = target.parent / f"tree-{_tree_key()}"
-    if (tree / "configured").exists():
-        say("building the lab machine's model")
-    else:
-        say("building the lab machine from Bochs's source; this takes a few minutes, once")
-        _prepare(tree)
+    say("building the lab machine; the first time, this takes a few minutes")
+    tree = _tree(target.parent)
     _copy_sources(tree / INSTRUMENT)
     _run(tree, "make", f"-j{len(os.sched_getaffinity(0))}", "bochs")
     (tree / "bochs").rename(target)
 
 
-def _prepare(tree: Path) -> None:
-    archive = source.tarball(tree.parent)
+def _tree(folder: Path) -> Path:
+    tree = folder / f"tree-{_tree_key()}"
+    if (tree / "configured").exists():
+        return tree
+    archive = source.tarball(folder)
     shutil.rmtree(tree, ignore_errors=True)
     (tree / INSTRUMENT).mkdir(parents=True)
     _run(tree, "tar", "--no-same-owner", "--strip-components=1", "-xf", str(archive))
@@ -107,6 +120,7 @@ def _prepare(tree: Path) -> None:
         shutil.copy(file, tree / INSTRUMENT)
     _run(tree, "sh", "configure", *CONFIGURE)
     (tree / "configured").touch()
+    return tree
 
 
 def _copy_sources(folder: Path) -> None:

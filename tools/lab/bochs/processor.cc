@@ -163,8 +163,11 @@ void Processor::read_guest_controls()
 // Until the first entry there is no translation that a hypervisor's store could make stale.
 void Processor::watch_stores(bool watch)
 {
-    for (const auto &other : processors)
-        lab_ports[other->cpu.which_cpu()].watch_stores = !other->core->in_guest();
+    static bool started;
+
+    if (!std::exchange(started, true))
+        for (const auto &other : processors)
+            lab_ports[other->cpu.which_cpu()].watch_stores = true;
     lab_ports[cpu.which_cpu()].watch_stores = watch;
 }
 

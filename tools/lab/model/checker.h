@@ -35,7 +35,7 @@ class Checker
     // Calls a function on every cached translation in a scope.
     using Sweep = std::function<void(const Scope &, const Visit &)>;
 
-    Checker(unsigned core, const Memory &memory, const History &history, Sweep sweep);
+    Checker(unsigned index, const Memory &tables, const History &writes, Sweep sweep_tlbs);
 
     void guest_exited(const Context &context, const std::optional<Intercept> &intercept);
     void guest_entered(const Context &context, uint64_t rip);

@@ -27,7 +27,7 @@ struct System {
 class Core
 {
   public:
-    Core(System &system, unsigned index, const Recall &recall_data, const Recall &recall_code);
+    Core(System &shared, unsigned number, const Recall &recall_data, const Recall &recall_code);
     Core(const Core &) = delete;
 
     // The cached translation, stale or not, or null after charging for a walk. If the emulator's
@@ -39,7 +39,7 @@ class Core
     void flush(const Scope &scope);
     void enter_guest(const Context &context, uint64_t rip);
     void exit_guest(const Context &context, const std::optional<Intercept> &intercept);
-    void set_user(bool user);
+    void set_user(bool now_user);
     void halt();
 
     // Takes the emulator's totals, in which each instruction and each repetition is one cycle.

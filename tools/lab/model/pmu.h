@@ -31,7 +31,7 @@ class Pmu
     };
 
     // The counts must be up to date whenever a method is called.
-    Pmu(Vendor vendor, const Counts &counts);
+    Pmu(Vendor maker, const Counts &core_counts);
 
     void set_mode(bool guest, bool user);
     Outcome read_msr(uint32_t msr, uint64_t &value);

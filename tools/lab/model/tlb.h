@@ -21,7 +21,7 @@ using Visit = std::function<void(Translation &)>;
 class TlbArray
 {
   public:
-    TlbArray(Geometry geometry, Recall recall);
+    TlbArray(Geometry geometry, Recall recall_page);
 
     // Both count as a use. They lend the page if the array has a way to recall it.
     Translation *find(const Context &context, uint64_t linear);
@@ -29,7 +29,7 @@ class TlbArray
 
     void drop(const Context &context, uint64_t linear);
     void flush(const Scope &scope);
-    void visit(const Scope &scope, const Visit &visit);
+    void visit(const Scope &scope, const Visit &visit_entry);
 
   private:
     static constexpr unsigned MAX_LOANS = 64;
@@ -80,7 +80,7 @@ class Tlb
     void insert(const Translation &translation, uint64_t linear);
     void drop(const Context &context, uint64_t linear);
     void flush(const Scope &scope);
-    void visit(const Scope &scope, const Visit &visit);
+    void visit(const Scope &scope, const Visit &visit_entry);
 
   private:
     struct Level {

@@ -21,7 +21,7 @@ struct WalkCost {
 class WalkCache
 {
   public:
-    WalkCache(const Profile &profile, Hierarchy &hierarchy);
+    WalkCache(const Profile &profile, Hierarchy &memory);
 
     WalkCost charge(const Context &context, const Walk &walk);
     void flush(const Scope &scope);

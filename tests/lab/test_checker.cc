@@ -1,0 +1,244 @@
+// The checker: each kind of missing flush raises its alarm, and what is allowed raises none.
+#include "rig.h"
+
+namespace
+{
+
+constexpr uint64_t MAPPED = FRAME | OPEN | DIRTY;
+constexpr uint64_t MOVED = (FRAME + PAGE) | OPEN | DIRTY;
+constexpr uint64_t READ_ONLY = MAPPED & ~WRITABLE;
+
+// A guest on core 0 that has just used ADDRESS.
+struct Guest : Rig {
+    explicit Guest(Nesting nesting, uint64_t flags = 0)
+    {
+        start(Paging::LONG, nesting);
+        leaf = map(ADDRESS, MAPPED | flags);
+        enter();
+        touch(ADDRESS, STORE);
+    }
+
+    void exit(const std::optional<Intercept> &intercept = std::nullopt)
+    {
+        cores[0]->exit_guest(context, intercept);
+    }
+
+    void enter()
+    {
+        cores[0]->enter_guest(context, ++rip);
+    }
+
+    Intercept invlpg(uint64_t address) const
+    {
+        return {rip, "INVLPG", scope_of_invlpg(context, address)};
+    }
+
+    Intercept cr3_load() const
+    {
+        return {rip, "CR3 load", std::nullopt};
+    }
+
+    // The hypervisor stores an entry during one exit, and flushes nothing.
+    void change(uint64_t where, uint64_t value, const std::optional<Intercept> &intercept = {})
+    {
+        exit(intercept);
+        store(where, value);
+        enter();
+    }
+
+    // Lets the guest use ADDRESS again. `words_wanted` is part of the alarm, or null for none.
+    void expect(const char *words_wanted, Access access = STORE)
+    {
+        alarms.clear();
+        touch(ADDRESS, access);
+        assert_int_equal(alarms.size(), words_wanted != nullptr);
+        if (words_wanted && alarms[0].find(words_wanted) == std::string::npos)
+            fail_msg("%s", alarms[0].c_str());
+    }
+
+    uint64_t leaf;
+    uint64_t rip = 0;
+};
+
+const std::pair<uint64_t, const char *> CHANGES[] = {
+    {MOVED, "frame changed"}, {READ_ONLY, "permissions changed"}, {0, "presence changed"}};
+
+void a_shadow_change_may_wait_for_the_guests_invalidation_but_no_longer(void **)
+{
+    for (const auto &[entry, words] : CHANGES) {
+        for (const bool by_cr3 : {false, true}) {
+            Guest guest(Nesting::NONE);
+
+            guest.change(guest.leaf, entry);
+            guest.expect(nullptr);
+            guest.change(0, 0, guest.invlpg(ADDRESS + PAGE));
+            guest.expect(nullptr);
+            guest.change(0, 0, by_cr3 ? guest.cr3_load() : guest.invlpg(ADDRESS));
+            guest.expect(words);
+            guest.cores[0]->flush(scope_of_invvpid(0, 1, ADDRESS));
+            guest.expect(nullptr);
+        }
+    }
+}
+
+void a_needless_flush_may_be_left_out(void **)
+{
+    Guest guest(Nesting::NONE);
+
+    guest.change(0, 0, guest.cr3_load());
+    guest.change(guest.leaf, MOVED);
+    guest.expect(nullptr);
+}
+
+void an_instruction_that_did_not_complete_invalidates_nothing(void **)
+{
+    Guest guest(Nesting::NONE);
+    const Intercept intercept = guest.invlpg(ADDRESS);
+
+    guest.rip--;
+    guest.change(guest.leaf, MOVED, intercept);
+    guest.expect(nullptr);
+}
+
+void only_a_lost_right_that_is_used_matters(void **)
+{
+    Guest guest(Nesting::NONE, ACCESSED | NO_EXECUTE);
+
+    guest.change(guest.leaf, FRAME | OPEN, guest.cr3_load());
+    guest.expect(nullptr);
+    guest.change(guest.leaf, READ_ONLY, guest.cr3_load());
+    guest.expect(nullptr, LOAD);
+    guest.expect("permissions changed");
+}
+
+void a_new_root_needs_a_flush_or_its_own_pcid(void **)
+{
+    const struct {
+        uint64_t flags;
+        uint16_t pcid;
+        const char *alarm;
+    } cases[] = {{0, 0, "a change of root"}, {0, 1, nullptr}, {GLOBAL, 0, nullptr}};
+
+    for (const auto &each : cases) {
+        Guest guest(Nesting::NONE, each.flags);
+
+        guest.exit();
+        guest.context.root = guest.new_root();
+        guest.context.pcid = each.pcid;
+        guest.enter();
+        guest.expect(each.alarm);
+    }
+}
+
+void a_switch_under_one_asid_needs_a_flush_of_globals_too(void **)
+{
+    Guest guest(Nesting::NPT, GLOBAL);
+
+    guest.exit();
+    guest.start(Paging::LONG);
+    guest.enter();
+    guest.expect("a change of paging mode");
+}
+
+void entries_tagged_with_an_ept_go_stale_while_the_guest_is_in_shadow_mode(void **)
+{
+    Guest guest(Nesting::EPT);
+    const Context nested = guest.context;
+
+    guest.exit();
+    guest.start(Paging::LONG);
+    guest.enter();
+    guest.store(guest.leaf, MOVED);
+    guest.exit();
+    guest.context = nested;
+    guest.enter();
+    guest.expect("a change of paging mode");
+}
+
+void a_guest_may_use_what_it_has_not_yet_invalidated(void **)
+{
+    for (const auto &change : CHANGES) {
+        Guest guest(Nesting::EPT);
+
+        guest.store(guest.leaf, change.first);
+        guest.change(0, 0);
+        guest.expect(nullptr);
+    }
+}
+
+void a_nested_change_is_due_once_its_author_has_moved_on(void **)
+{
+    for (const Nesting nesting : {Nesting::EPT, Nesting::NPT, Nesting::STDP}) {
+        for (const auto &[entry, words] : CHANGES) {
+            Guest guest(nesting);
+            const uint64_t value = entry ? GUEST_BASE + entry : 0;
+
+            guest.store(guest.map_nested(FRAME, value), value, 1);
+            guest.expect(nullptr);
+            guest.cores[1]->halt();
+            guest.expect(words);
+        }
+    }
+}
+
+void another_cores_change_after_the_exit_is_not_owed(void **)
+{
+    Guest guest(Nesting::NONE);
+
+    guest.exit(guest.cr3_load());
+    guest.store(guest.leaf, MOVED, 1);
+    guest.cores[1]->halt();
+    guest.enter();
+    guest.expect(nullptr);
+    guest.change(0, 0, guest.cr3_load());
+    guest.expect("frame changed");
+}
+
+void write_protecting_a_table_cannot_wait(void **)
+{
+    Guest guest(Nesting::NONE);
+
+    guest.exit();
+    guest.store(guest.leaf, READ_ONLY);
+    guest.system.history.note_visit(0, FRAME);
+    guest.enter();
+    guest.expect(nullptr, LOAD);
+    guest.expect("write protection");
+}
+
+void moving_a_guest_table_needs_invept_not_invvpid(void **)
+{
+    for (const bool invept : {false, true}) {
+        Guest guest(Nesting::EPT);
+        const uint64_t root = guest.context.root;
+
+        guest.exit();
+        guest.words[3 * GIB] = guest.read(GUEST_BASE + root);
+        guest.store(guest.map_nested(root, 3 * GIB | OPEN), 3 * GIB | OPEN);
+        guest.cores[0]->flush(invept ? scope_of_invept(2, 0) : scope_of_invvpid(1, 1, 0));
+        guest.enter();
+        guest.expect(invept ? nullptr : "nested TLB");
+    }
+}
+
+} // namespace
+
+int main()
+{
+    const CMUnitTest tests[] = {
+        cmocka_unit_test(a_shadow_change_may_wait_for_the_guests_invalidation_but_no_longer),
+        cmocka_unit_test(a_needless_flush_may_be_left_out),
+        cmocka_unit_test(an_instruction_that_did_not_complete_invalidates_nothing),
+        cmocka_unit_test(only_a_lost_right_that_is_used_matters),
+        cmocka_unit_test(a_new_root_needs_a_flush_or_its_own_pcid),
+        cmocka_unit_test(a_switch_under_one_asid_needs_a_flush_of_globals_too),
+        cmocka_unit_test(entries_tagged_with_an_ept_go_stale_while_the_guest_is_in_shadow_mode),
+        cmocka_unit_test(a_guest_may_use_what_it_has_not_yet_invalidated),
+        cmocka_unit_test(a_nested_change_is_due_once_its_author_has_moved_on),
+        cmocka_unit_test(another_cores_change_after_the_exit_is_not_owed),
+        cmocka_unit_test(write_protecting_a_table_cannot_wait),
+        cmocka_unit_test(moving_a_guest_table_needs_invept_not_invvpid),
+    };
+
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
+}

@@ -1,0 +1,17 @@
+# The lab machine builds itself on first use; these are for working on it.
+#
+#   make lab           builds it now, and prints the emulator's path
+#   make walk-study    reruns the walk-cache study, and draws it in build/walk-study
+
+LAB = PYTHONPATH=tools $(PYTHON) -B -m lab
+
+.PHONY: lab walk-study
+
+lab:
+	@$(LAB) binary
+
+walk-study: all
+	@$(LAB).study $(BUILD)/walk-study $(STUDY)
+
+tidy/tools/lab/%: TIDY_FLAGS += -Itools/lab
+tidy/tools/lab/bochs/%: TIDY_FLAGS += -Itools/lab/bochs -isystem "$$($(LAB) headers)"
