@@ -23,7 +23,9 @@ HV_SOURCES := $(sort $(shell find boot hv -name '*.c' -o -name '*.asm'))
 HV_OBJECTS := $(HV_SOURCES:%=$(BUILD)/objects/%.o)
 EFI_CFLAGS := -isystem $(EFI_INCLUDE) -isystem $(EFI_INCLUDE)/x86_64 -DGNU_EFI_USE_MS_ABI
 
-tidy/boot/% tidy/tests/unit/boot/%: TIDY_FLAGS += $(EFI_CFLAGS)
+tidy/boot/% tidy/tests/unit/boot/%: TIDY_FLAGS += -Iboot $(EFI_CFLAGS)
+$(BUILD)/unit/objects/boot/% $(BUILD)/unit/objects/tests/unit/boot/%: \
+	UNIT_CFLAGS += -Iboot $(EFI_CFLAGS)
 
 # Frame pointers give a panic its backtrace.
 HV_CODE_FLAGS := -O2 -ffreestanding -fpie -mgeneral-regs-only -mno-red-zone -fno-stack-protector \

@@ -54,7 +54,7 @@ struct boot_info {
     u32 apic_ids[MAX_CORES];
     unsigned apic_id_count;
 
-    struct boot_range ranges[BOOT_MAX_RANGES];
+    struct boot_range ranges[BOOT_MAX_RANGES + 1]; /* the host adds its own image */
     unsigned range_count;
 
     struct boot_file files[BOOT_MAX_FILES];

@@ -43,10 +43,8 @@ static void offer_to_trampoline(u64 start, u64 end)
         trampoline = start;
 }
 
-/* The loaders leave a slot for it, or have failed already. */
 static void reserve_image(void)
 {
-    boot->range_count = MIN(boot->range_count, BOOT_MAX_RANGES - 1);
     boot->ranges[boot->range_count++] =
         (struct boot_range){(uintptr_t)image_start, (uintptr_t)image_end, BOOT_MEMORY_TAKEN};
 }

@@ -16,8 +16,7 @@
 /* Bytes each way in one service. An emulated UART is always ready for more. */
 #define BURST 256
 
-/* A receive FIFO fills in 1.4 ms at 115200 baud. */
-#define POLL_PERIOD (1 * NS_PER_MS)
+#define BITS_PER_BYTE 10
 /* Some management controllers' UARTs lose a transmit interrupt now and then. */
 #define RETRY_PERIOD  (50 * NS_PER_MS)
 #define IRQ_TEST_TIME (50 * NS_PER_MS)
@@ -114,6 +113,14 @@ static void transmit(void)
     was_crowded &= used(&output) != 0;
 }
 
+/* The time in which three quarters of the receive FIFO fill: 1 ms at 115200 baud. */
+static u64 poll_period(void)
+{
+    u64 baud = uart.baud ? uart.baud : SERIAL_DEFAULT_BAUD;
+
+    return NS_PER_SECOND * BITS_PER_BYTE * uart.fifo_size * 3 / 4 / baud;
+}
+
 static void service(struct work *work)
 {
     (void)work;
@@ -129,7 +136,7 @@ static void service(struct work *work)
     if (has_irq && !used(&output))
         timer_cancel(&service_timer);
     else
-        timer_start(&service_timer, clock_now() + (has_irq ? RETRY_PERIOD : POLL_PERIOD));
+        timer_start(&service_timer, clock_now() + (has_irq ? RETRY_PERIOD : poll_period()));
 }
 
 static void service_on_timer(struct timer *timer)

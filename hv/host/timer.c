@@ -9,6 +9,7 @@ static struct ALIGNED(64) queue {
     struct timer *first;
     u64 alarm; /* when the APIC will interrupt */
     bool alarm_set;
+    u64 last_run; /* timers that were due by then keep their turn */
 } queues[MAX_CORES];
 
 static void remove_timer(struct queue *queue, struct timer *timer)
@@ -37,7 +38,7 @@ void timer_start(struct timer *timer, u64 deadline)
 
     if (timer->armed)
         remove_timer(queue, timer);
-    while (*link && (*link)->deadline <= deadline)
+    while (*link && (*link)->deadline <= MAX(deadline, queue->last_run))
         link = &(*link)->next;
     timer->deadline = deadline;
     timer->next = *link;
@@ -63,6 +64,7 @@ void timer_run_expired(void)
          timer = timer->next)
         due++;
     queue->alarm_set = false;
+    queue->last_run = now;
     for (; due && queue->first && queue->first->deadline <= now; due--) {
         struct timer *timer = queue->first;
 

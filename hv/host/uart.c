@@ -56,20 +56,16 @@ static bool try_address(struct io_register base, void *result)
     const struct acpi_console *console = &host_acpi.console;
     struct uart *uart = result;
 
-    *uart = (struct uart){.base = base, .clock_hz = PC_CLOCK_HZ};
-    for (unsigned i = 0; i < COUNT_OF(com_ports); i++) {
-        if (!base.in_memory && base.address == com_ports[i].port) {
+    /* A UART in memory may have any clock, and then only the firmware's divisor is right. */
+    *uart = (struct uart){base, base.in_memory ? 0 : SERIAL_DEFAULT_BAUD, PC_CLOCK_HZ, 0, 0};
+    for (unsigned i = 0; i < COUNT_OF(com_ports); i++)
+        if (!base.in_memory && base.address == com_ports[i].port)
             uart->irq = com_ports[i].irq;
-            uart->baud = SERIAL_DEFAULT_BAUD;
-        }
-    }
     if (base.address == console->base.address && base.in_memory == console->base.in_memory) {
         uart->base = console->base;
-        uart->irq = console->irq ? console->irq : uart->irq;
+        uart->baud = base.in_memory && !console->clock_hz ? 0 : console->baud;
         uart->clock_hz = console->clock_hz ? console->clock_hz : PC_CLOCK_HZ;
-        /* Elsewhere than at a COM port the clock may be any, and the firmware's divisor is right.
-         */
-        uart->baud = uart->baud || console->clock_hz ? console->baud : 0;
+        uart->irq = console->irq ? console->irq : uart->irq;
         return answers(uart);
     }
     uart->base.bytes = 1;
