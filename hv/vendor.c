@@ -8,7 +8,7 @@
 struct vendor vendor;
 struct vendor_features vendor_features;
 
-static const struct vendor *const vendors[] = {&svm_vendor};
+static const struct vendor *const vendors[] = {&svm_vendor, &vmx_vendor};
 
 static void enable_on_this_core(void *argument)
 {

@@ -135,6 +135,14 @@ enum segment_register {
     SEGMENT_REGISTERS,
 };
 
+static inline const char *segment_name(enum segment_register which)
+{
+    static const char *const names[SEGMENT_REGISTERS] = {"es", "cs",   "ss", "ds",   "fs",
+                                                         "gs", "ldtr", "tr", "gdtr", "idtr"};
+
+    return names[which];
+}
+
 /* Segment attributes are bits 55:40 of a descriptor. A null segment lacks SEGMENT_PRESENT. */
 #define SEGMENT_TYPE      0x000fU
 #define SEGMENT_CODE_DATA 0x0010U

@@ -1,0 +1,116 @@
+/* One round trip through a VT-x guest: flushes, entry, and the state that every exit brings. */
+#include "vmx/vmx.h"
+
+#define BLOCKING_BITS (INTERRUPT_SHADOW | BLOCKED_BY_NMI)
+
+struct invalidation {
+    u64 context, address;
+};
+
+static void invvpid(enum invvpid_type type, u64 address)
+{
+    struct invalidation descriptor = {GUEST_VPID, address};
+
+    __asm__ volatile("invvpid %0, %1" : : "m"(descriptor), "r"((u64)type) : "cc", "memory");
+}
+
+static void invept(u64 ept_pointer)
+{
+    struct invalidation descriptor = {ept_pointer, 0};
+    u64 type = vmx_capabilities.ept & HAS_INVEPT(INVEPT_CONTEXT) ? INVEPT_CONTEXT : INVEPT_ALL;
+
+    __asm__ volatile("invept %0, %1" : : "m"(descriptor), "r"(type) : "cc", "memory");
+}
+
+/* A kind of INVVPID that the processor lacks gives way to a wider one. */
+static ALWAYS_INLINE void flush_linear(const struct mmu_cpu *mmu, unsigned duties)
+{
+    u64 has = vmx_capabilities.ept;
+
+    if (duties & MMU_FLUSH_ALL ||
+        (duties & MMU_FLUSH_NON_GLOBAL && !(has & HAS_INVVPID(INVVPID_NON_GLOBAL))) ||
+        (duties & MMU_FLUSH_PAGES && !(has & HAS_INVVPID(INVVPID_ADDRESS)))) {
+        invvpid(has & HAS_INVVPID(INVVPID_CONTEXT) ? INVVPID_CONTEXT : INVVPID_ALL, 0);
+        return;
+    }
+    if (duties & MMU_FLUSH_NON_GLOBAL)
+        invvpid(INVVPID_NON_GLOBAL, 0);
+    for (unsigned i = 0; duties & MMU_FLUSH_PAGES && i < mmu->flush_pages; i++)
+        invvpid(INVVPID_ADDRESS, mmu->flush_page[i].addr);
+}
+
+static ALWAYS_INLINE void do_duties(struct vcpu *vcpu, unsigned duties)
+{
+    if (duties & MMU_LOAD_CR3 && vcpu->controls.shadowed)
+        vmcs_write(VMCS_GUEST_CR3, vcpu->mmu.hardware.cr3);
+    if (duties & MMU_FLUSH_NESTED)
+        invept(vmx_of(vcpu)->ept_pointer);
+    if (likely(vmx_capabilities.base[SECONDARY] & SECONDARY_VPID))
+        flush_linear(&vcpu->mmu, duties);
+}
+
+static ALWAYS_INLINE void load_guest(const struct vcpu *vcpu, const struct vmx_vcpu *vmx)
+{
+    const struct registers *registers = &vcpu->registers;
+
+    if (registers->rip != vmx->rip)
+        vmcs_write(VMCS_GUEST_RIP, registers->rip);
+    if (registers->gpr[RSP] != vmx->rsp)
+        vmcs_write(VMCS_GUEST_RSP, registers->gpr[RSP]);
+    if (registers->rflags != vmx->rflags)
+        vmcs_write(VMCS_GUEST_RFLAGS, registers->rflags);
+    if (vcpu->blocking != vmx->blocking)
+        vmcs_write(VMCS_GUEST_INTERRUPTIBILITY, vcpu->blocking);
+    if (vcpu->event.info) { /* every exit clears the field again */
+        vmcs_write(VMCS_ENTRY_EVENT, vcpu->event.info);
+        if (vcpu->event.info & EVENT_ERROR_CODE)
+            vmcs_write(VMCS_ENTRY_ERROR_CODE, vcpu->event.error_code);
+    }
+}
+
+static ALWAYS_INLINE void store_guest(struct vcpu *vcpu, struct vmx_vcpu *vmx)
+{
+    struct registers *registers = &vcpu->registers;
+
+    registers->rip = vmx->rip = vmcs_read(VMCS_GUEST_RIP);
+    registers->gpr[RSP] = vmx->rsp = vmcs_read(VMCS_GUEST_RSP);
+    registers->rflags = vmx->rflags = vmcs_read(VMCS_GUEST_RFLAGS);
+    vmx->blocking = (unsigned)vmcs_read(VMCS_GUEST_INTERRUPTIBILITY);
+    vcpu->blocking = vmx->blocking & BLOCKING_BITS;
+    vcpu->event.info = (u32)vmcs_read(VMCS_VECTORING_EVENT);
+}
+
+/* The exit came while an event was being delivered, which must be delivered again. */
+static NOINLINE void keep_interrupted_event(struct vcpu *vcpu, enum exit_reason reason)
+{
+    vcpu->event.error_code = (u32)vmcs_read(VMCS_VECTORING_ERROR_CODE);
+    if (reason != EXIT_TASK_SWITCH)
+        vcpu->event = event_interrupted(vcpu->event.info, vcpu->event.error_code);
+    if ((vcpu->event.info & EVENT_TYPE) == EVENT_NMI)
+        vcpu->blocking &= ~BLOCKED_BY_NMI;
+    if (vcpu->event.info)
+        vcpu->blocking &= ~INTERRUPT_SHADOW;
+}
+
+enum exit_reason vmx_run(struct vcpu *vcpu, unsigned duties)
+{
+    struct vmx_vcpu *vmx = vmx_of(vcpu);
+
+    if (duties)
+        do_duties(vcpu, duties);
+    load_guest(vcpu, vmx);
+    if (unlikely(!vmx_enter(&vcpu->registers, &vmx->host_rsp, vmx->launched))) {
+        vmx->refused = true;
+        return EXIT_ENTRY_FAILED;
+    }
+    vmx->launched = true;
+    store_guest(vcpu, vmx);
+
+    enum exit_reason reason = vmx_decode_exit(vcpu);
+
+    if (unlikely(vcpu->event.info & EVENT_VALID))
+        keep_interrupted_event(vcpu, reason);
+    else
+        vcpu->event.info = 0;
+    return reason;
+}

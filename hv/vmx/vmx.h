@@ -1,0 +1,57 @@
+/* What the files of the VT-x implementation share. */
+#pragma once
+
+#include "vcpu.h"
+#include "vmx/capabilities.h"
+
+#define GUEST_VPID 1 /* TLBs are per core, and so are vCPUs */
+
+struct msr_list_entry {
+    u32 msr, reserved;
+    u64 value;
+};
+
+struct vmx_vcpu {
+    u8 vmcs[PAGE_SIZE];
+    /* IA32_PERF_GLOBAL_CTRL, on processors that have no controls to load it. */
+    struct msr_list_entry perf_on_entry, perf_on_exit;
+
+    u64 host_rsp; /* as in the VMCS */
+    bool launched;
+    bool refused; /* the last VMLAUNCH or VMRESUME failed as an instruction */
+    bool unrestricted;
+    u64 ept_pointer;
+    /* As in the VMCS, which is slow to write. */
+    u64 rip, rsp, rflags;
+    unsigned blocking;
+};
+
+_Static_assert(offsetof(struct vmx_vcpu, perf_on_entry) % 16 == 0, "MSR lists are 16-byte aligned");
+
+static inline struct vmx_vcpu *vmx_of(const struct vcpu *vcpu)
+{
+    return vcpu->hardware;
+}
+
+/* entry.asm. Runs the guest with every general register but RSP; false if the entry was refused. */
+bool vmx_enter(struct registers *registers, u64 *host_rsp, bool launched);
+void vmx_exit_point(void);
+
+/* run.c */
+enum exit_reason vmx_run(struct vcpu *vcpu, unsigned duties);
+
+/* exits.c: fills `vcpu->exit`. */
+enum exit_reason vmx_decode_exit(struct vcpu *vcpu);
+
+/* state.c */
+void vmx_load_controls(struct vcpu *vcpu);
+void vmx_load_windows(struct vcpu *vcpu);
+void vmx_read_paging(struct vcpu *vcpu, struct paging_state *state);
+struct emul_mode vmx_mode(struct vcpu *vcpu);
+void vmx_get_segment(struct vcpu *vcpu, enum segment_register which, struct segment *segment);
+void vmx_set_segment(struct vcpu *vcpu, enum segment_register which, const struct segment *segment);
+u64 vmx_read(struct vcpu *vcpu, enum vcpu_field field);
+void vmx_write(struct vcpu *vcpu, enum vcpu_field field, u64 value);
+
+/* explain.c */
+void vmx_explain_failure(struct vcpu *vcpu, char *text, size_t size);
