@@ -67,12 +67,6 @@ size_t control_send(unsigned index, const void *bytes, size_t size)
     return taken ? size : 0;
 }
 
-/* The guest's UART asks for room again by itself. */
-void control_output_room(unsigned vm)
-{
-    (void)vm;
-}
-
 /* ---- On the leader. Each returns whether it succeeded. ---- */
 
 static bool wrong_state(const struct vm *vm, struct request *request, const char *code)

@@ -55,7 +55,6 @@ void control_status(unsigned vm, struct vm_status *status);
 
 /* Types on the guest's serial port. Returns how many bytes it took; 0 if the VM is not up. */
 size_t control_send(unsigned vm, const void *bytes, size_t size);
-void control_output_room(unsigned vm);
 
 /* ---- What requests return ---- */
 

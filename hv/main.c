@@ -54,7 +54,6 @@ void hypervisor_main(void)
 
     host_progress("the console is on %s", serial_description());
     console_start(&config);
-    host_on_panic(console_panic);
     for (unsigned i = 0; i < config.vm_count; i++)
         if (config.vms[i].autostart)
             vm_launch(&vms[i]);

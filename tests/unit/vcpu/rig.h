@@ -1,0 +1,40 @@
+/* One vCPU with the real handlers, MMU and emulator, on a processor and a board made of variables.
+ * The host's CPUID claims every feature there is. */
+#pragma once
+
+#include "unit.h"
+
+#include "cpuid.h"
+#include "cr.h"
+#include "emulate.h"
+#include "handlers.h"
+#include "vm.h"
+
+#define RIG_MEMORY (4 * MIB)
+#define RIG_CODE   0x8000
+#define RIG_TABLES 0x10000 /* four-level tables that map the first 2 MiB one to one */
+
+extern struct rig {
+    struct vm vm;
+    struct vm_config config;
+    struct vcpu vcpu;
+    struct board_cpu board;
+
+    struct paging_state real; /* in the processor */
+    struct segment segments[SEGMENT_REGISTERS];
+    u64 fields[FIELD_TSC_OFFSET + 1];
+    int interrupt; /* the vector that the board has pending */
+    u64 tsc_hz;
+    char crash[128];
+} rig;
+
+/* In flat 32-bit protected mode, with paging off. */
+struct vcpu *rig_start(enum paging_mode mode);
+void rig_enter_long_mode(void);
+void *rig_memory(u64 gpa);
+/* Has `code` at RIG_CODE exit to `handler`, on a processor that decodes nothing itself. */
+void rig_exit(void (*handler)(struct vcpu *vcpu), const char *code);
+/* The exception about to be delivered, or -1. */
+int rig_exception(void);
+
+#define TEST(name) static void name(__attribute__((unused)) void **state)

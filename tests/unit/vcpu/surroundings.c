@@ -1,0 +1,56 @@
+/* The board, the host and the VM, as far as the tests need them. */
+#include <stdio.h>
+
+#include "host/host.h"
+#include "rig.h"
+
+#define LEAF_SIZES   0x80000008U
+#define ADDRESS_BITS 40
+
+struct cpuid host_common_cpuid(u32 leaf, u32 subleaf)
+{
+    (void)subleaf;
+    return (struct cpuid){leaf == LEAF_SIZES ? ADDRESS_BITS : ~0U, ~0U, ~0U, ~0U};
+}
+
+void vm_crash(struct vcpu *vcpu, const char *text, ...)
+{
+    (void)vcpu;
+    (void)snprintf(rig.crash, sizeof(rig.crash), "%s", text);
+}
+
+int board_take_interrupt(struct board_cpu *cpu)
+{
+    cpu->signals &= ~BOARD_INTERRUPT;
+    return rig.interrupt;
+}
+
+bool board_take_nmi(struct board_cpu *cpu)
+{
+    return atomic_fetch_and(&cpu->signals, ~BOARD_NMI) & BOARD_NMI;
+}
+
+bool board_apic_enabled(const struct board_cpu *cpu)
+{
+    return cpu == &rig.board;
+}
+
+void board_set_cr8(struct board_cpu *cpu, unsigned value)
+{
+    cpu->task_priority = value << 4;
+}
+
+void board_tsc_changed(struct board_cpu *cpu)
+{
+    (void)cpu;
+}
+
+void sampler_cpu_attach(struct sampler_cpu *cpu)
+{
+    (void)cpu;
+}
+
+u64 clock_tsc_hz(void)
+{
+    return rig.tsc_hz;
+}

@@ -1,0 +1,130 @@
+/* How exceptions combine, and when interrupts and NMIs get in. */
+#include "rig.h"
+
+#define TRIPLE (-2)
+
+TEST(exceptions_combine_as_in_the_manual)
+{
+    static const struct {
+        int first, second, result;
+    } cases[] = {
+        {VECTOR_UD, VECTOR_GP, VECTOR_GP}, {VECTOR_UD, VECTOR_PF, VECTOR_PF},
+        {VECTOR_GP, VECTOR_PF, VECTOR_PF}, {VECTOR_GP, VECTOR_NP, VECTOR_DF},
+        {VECTOR_DE, VECTOR_SS, VECTOR_DF}, {VECTOR_PF, VECTOR_GP, VECTOR_DF},
+        {VECTOR_PF, VECTOR_PF, VECTOR_DF}, {VECTOR_PF, VECTOR_AC, VECTOR_AC},
+        {VECTOR_DF, VECTOR_PF, TRIPLE},    {VECTOR_DF, VECTOR_TS, TRIPLE},
+        {VECTOR_DF, VECTOR_DB, VECTOR_DB},
+    };
+
+    for (unsigned i = 0; i < COUNT_OF(cases); i++) {
+        struct vcpu *vcpu = rig_start(MODE_NESTED);
+
+        event_raise(vcpu, cases[i].first, 0);
+        event_raise(vcpu, cases[i].second, 5);
+        assert_int_equal(*rig.crash ? TRIPLE : rig_exception(), cases[i].result);
+        if (cases[i].result == VECTOR_DF)
+            assert_int_equal(vcpu->event.error_code, 0);
+    }
+}
+
+TEST(an_interrupt_with_an_exceptions_vector_is_benign)
+{
+    struct vcpu *vcpu = rig_start(MODE_NESTED);
+
+    vcpu->event = event_interrupted(EVENT_VALID | EVENT_INTERRUPT | VECTOR_DF, 0);
+    event_raise_page_fault(vcpu, GVA(0x1234), PF_WRITE);
+    assert_int_equal(vcpu->event.info,
+                     EVENT_VALID | EVENT_EXCEPTION | EVENT_ERROR_CODE | VECTOR_PF);
+    assert_int_equal(vcpu->event.error_code, PF_WRITE);
+    assert_int_equal(rig.fields[FIELD_CR2], 0x1234);
+    assert_true(vcpu->registers.rflags & RFLAGS_RF);
+}
+
+TEST(real_mode_has_no_error_codes)
+{
+    struct vcpu *vcpu = rig_start(MODE_SHADOW);
+
+    assert_true(cr_write_cr0(vcpu, 0));
+    event_raise(vcpu, VECTOR_GP, 0);
+    assert_int_equal(vcpu->event.info, EVENT_VALID | EVENT_EXCEPTION | VECTOR_GP);
+}
+
+TEST(software_events_run_again_instead)
+{
+    assert_int_equal(event_interrupted(EVENT_VALID | EVENT_SOFTWARE | 0x80, 0).info, 0);
+    assert_int_equal(event_interrupted(EVENT_VALID | EVENT_EXCEPTION | VECTOR_BP, 0).info, 0);
+    assert_int_equal(event_interrupted(EVENT_EXCEPTION | VECTOR_GP, 0).info, 0);
+    assert_int_equal(event_interrupted(EVENT_VALID | BIT(12) | EVENT_NMI | VECTOR_NMI, 0).info,
+                     EVENT_VALID | EVENT_NMI | VECTOR_NMI);
+}
+
+TEST(what_cannot_be_taken_gets_a_window)
+{
+    static const struct {
+        unsigned signals, blocking;
+        u64 rflags;
+        u32 vector;
+        unsigned windows;
+    } cases[] = {
+        {BOARD_INTERRUPT, 0, RFLAGS_IF, 0x30, 0},
+        {BOARD_INTERRUPT, 0, 0, 0, WINDOW_INTERRUPT},
+        {BOARD_INTERRUPT, BLOCKED_BY_STI, RFLAGS_IF, 0, WINDOW_INTERRUPT},
+        {BOARD_NMI, 0, 0, VECTOR_NMI, 0},
+        {BOARD_NMI, BLOCKED_BY_MOV_SS, 0, 0, WINDOW_NMI},
+        {BOARD_NMI | BOARD_INTERRUPT, 0, RFLAGS_IF, VECTOR_NMI, WINDOW_INTERRUPT},
+        {BOARD_NMI | BOARD_INTERRUPT, BLOCKED_BY_NMI, RFLAGS_IF, 0x30, WINDOW_NMI},
+    };
+
+    for (unsigned i = 0; i < COUNT_OF(cases); i++) {
+        struct vcpu *vcpu = rig_start(MODE_NESTED);
+
+        rig.interrupt = 0x30;
+        rig.board.signals = cases[i].signals;
+        vcpu->blocking = cases[i].blocking;
+        vcpu->registers.rflags = cases[i].rflags;
+        assert_int_equal(event_wakes(vcpu, cases[i].signals), cases[i].vector != 0);
+        event_offer(vcpu, cases[i].signals);
+        assert_int_equal(vcpu->event.info & EVENT_VECTOR, cases[i].vector);
+        assert_int_equal(vcpu->windows, cases[i].windows);
+    }
+}
+
+TEST(an_emulated_instruction_ends_the_shadow_and_single_steps)
+{
+    struct vcpu *vcpu = rig_start(MODE_NESTED);
+
+    vcpu->blocking = BLOCKED_BY_STI | BLOCKED_BY_NMI;
+    vcpu->registers.rflags |= RFLAGS_TF | RFLAGS_RF;
+    rig_exit(handle_cpuid, "\x66\x2e\x0f\xa2");
+    assert_int_equal(vcpu->registers.rip, RIG_CODE + 4);
+    assert_int_equal(vcpu->blocking, BLOCKED_BY_NMI);
+    assert_false(vcpu->registers.rflags & RFLAGS_RF);
+    assert_int_equal(rig_exception(), VECTOR_DB);
+    assert_true(rig.fields[FIELD_DR6] & DR6_SINGLE_STEP);
+}
+
+TEST(an_instruction_rewritten_since_its_exit_just_runs_again)
+{
+    struct vcpu *vcpu = rig_start(MODE_NESTED);
+
+    rig_exit(handle_hlt, "\x90");
+    assert_int_equal(vcpu->registers.rip, RIG_CODE);
+    assert_int_equal(vcpu->requests, 0);
+    rig_exit(handle_hlt, "\xf4");
+    assert_int_equal(vcpu->requests, VCPU_HALTED);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(exceptions_combine_as_in_the_manual),
+        cmocka_unit_test(an_interrupt_with_an_exceptions_vector_is_benign),
+        cmocka_unit_test(real_mode_has_no_error_codes),
+        cmocka_unit_test(software_events_run_again_instead),
+        cmocka_unit_test(what_cannot_be_taken_gets_a_window),
+        cmocka_unit_test(an_emulated_instruction_ends_the_shadow_and_single_steps),
+        cmocka_unit_test(an_instruction_rewritten_since_its_exit_just_runs_again),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,32 @@
+/* Functions that the code under test names, but that no test should make it call. */
+#include "unit.h"
+
+#define UNEXPECTED(name)                                                                           \
+    void name(void);                                                                               \
+    void name(void)                                                                                \
+    {                                                                                              \
+        fail_msg("%s was called", #name);                                                          \
+    }
+
+UNEXPECTED(board_mmio_read)
+UNEXPECTED(board_mmio_write)
+UNEXPECTED(board_msr_read)
+UNEXPECTED(board_msr_write)
+UNEXPECTED(board_port_read)
+UNEXPECTED(board_port_write)
+UNEXPECTED(board_review)
+UNEXPECTED(board_start_cpu)
+UNEXPECTED(board_stop_cpu)
+UNEXPECTED(clock_now)
+UNEXPECTED(clock_wall)
+UNEXPECTED(core_kick)
+UNEXPECTED(core_poll)
+UNEXPECTED(cpu_try_write_msr)
+UNEXPECTED(fpu_read_xcr0)
+UNEXPECTED(fpu_reset)
+UNEXPECTED(fpu_write_xcr0)
+UNEXPECTED(sampler_cpu_detach)
+UNEXPECTED(sampler_saw)
+UNEXPECTED(sampler_set_fault_counter)
+UNEXPECTED(vm_crash_table_not_ram)
+UNEXPECTED(vm_output_blocked)
