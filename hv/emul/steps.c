@@ -21,7 +21,7 @@ static ALWAYS_INLINE const struct step *leave(struct emul_clusters *run, const s
 }
 
 /* Ends the run before the step's instruction, which the processor will do itself. */
-const struct step *step_stop(struct emul_clusters *run, const struct step *step)
+NOINLINE const struct step *step_stop(struct emul_clusters *run, const struct step *step)
 {
     run->patience = 0;
     run->gap--;
@@ -99,9 +99,9 @@ static NOINLINE const struct step *miss(struct emul_clusters *run, const struct 
                                                       : step_stop(run, step);
 }
 
-static ALWAYS_INLINE const void *host_pointer(const struct page_cache *cache, u64 address)
+static ALWAYS_INLINE void *host_pointer(const struct page_cache *cache, u64 address)
 {
-    return (const void *)(address + cache->to_host[pages_slot(address)]);
+    return (void *)(address + cache->to_host[pages_slot(address)]);
 }
 
 static ALWAYS_INLINE bool in_own_code_page(const struct emul_clusters *run, u64 address)
@@ -143,6 +143,33 @@ const struct step *step_load_to_modify(struct emul_clusters *run, const struct s
     return next(run, step);
 }
 
+static gpa_t written_gpa(const struct emul_clusters *run, u64 address)
+{
+    return GPA(address + run->writable.to_physical[pages_slot(address)]);
+}
+
+static NOINLINE const struct step *store_by_mmu(struct emul_clusters *run, const struct step *step,
+                                                u64 address)
+{
+    if (run->writable.traced[pages_slot(address)])
+        note_exit_saved(run, step);
+    mmu_write_physical(run->emul->mmu, written_gpa(run, address), step->source, step->size);
+    return next(run, step);
+}
+
+/* Another vCPU has just taken the page for a table, and may have read it before the store. An
+ * exchange that changes nothing shows it to the MMU; a byte at a time, it needs no alignment. */
+static NOINLINE const struct step *show_store(struct emul_clusters *run, const struct step *step,
+                                              u64 address)
+{
+    for (unsigned i = 0; i < step->size; i++) {
+        u8 expected = 0, same = 0;
+
+        mmu_compare_exchange(run->emul->mmu, written_gpa(run, address + i), &expected, &same, 1);
+    }
+    return next(run, step);
+}
+
 static ALWAYS_INLINE const struct step *store(struct emul_clusters *run, const struct step *step,
                                               u64 address, unsigned size, bool pushes)
 {
@@ -150,18 +177,20 @@ static ALWAYS_INLINE const struct step *store(struct emul_clusters *run, const s
         return miss(run, step, address, PF_WRITE);
     if (unlikely(in_own_code_page(run, address)))
         return step_stop(run, step);
-
-    gpa_t gpa = GPA(address + run->writable.to_physical[pages_slot(address)]);
-
-    if (unlikely(run->writable.traced[pages_slot(address)]))
-        note_exit_saved(run, step);
     if (pushes)
         *step->destination = address;
-    mmu_write_physical(run->emul->mmu, gpa, step->source, size);
-    return next(run, step);
+
+    gpa_t gpa = written_gpa(run, address);
+
+    if (unlikely(mmu_may_be_traced(run->emul->mmu, gpa)))
+        return store_by_mmu(run, step, address);
+    store_sized(host_pointer(&run->writable, address), *step->source, size);
+    atomic_thread_fence(memory_order_seq_cst);
+    return unlikely(mmu_may_be_traced(run->emul->mmu, gpa)) ? show_store(run, step, address)
+                                                            : next(run, step);
 }
 
-const struct step *step_store(struct emul_clusters *run, const struct step *step)
+FLATTEN const struct step *step_store(struct emul_clusters *run, const struct step *step)
 {
     return store(run, step, address_of(step), step->size, false);
 }

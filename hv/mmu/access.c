@@ -30,7 +30,8 @@ static NOINLINE enum walk_result translate_by_walk(struct mmu_cpu *cpu, gva_t gv
 enum walk_result mmu_translate(struct mmu_cpu *cpu, gva_t gva, unsigned access,
                                struct translation *translation)
 {
-    const struct hash_tlb_entry *entry = hash_tlb_find(cpu->hash_tlb, gva);
+    const struct hash_tlb_entry *entry = access & PF_FETCH ? hash_tlb_find_code(cpu->hash_tlb, gva)
+                                                           : hash_tlb_find(cpu->hash_tlb, gva);
 
     if (!entry || access_in(access, entry->denied))
         return translate_by_walk(cpu, gva, access, translation);
@@ -63,7 +64,7 @@ static void store(void *to, const void *from, u64 size)
     }
 }
 
-bool mmu_write_physical(struct mmu_cpu *cpu, gpa_t gpa, const void *from, u64 size)
+static NOINLINE bool write_range(struct mmu_cpu *cpu, gpa_t gpa, const void *from, u64 size)
 {
     const struct guest_map *map = &cpu->mmu->map;
     bool shadowed = cpu->mmu->mode == MODE_SHADOW;
@@ -81,6 +82,28 @@ bool mmu_write_physical(struct mmu_cpu *cpu, gpa_t gpa, const void *from, u64 si
         if (shadowed)
             shadow_end_write(cpu, at, (unsigned)piece);
     }
+    return true;
+}
+
+static NOINLINE void follow_store(struct mmu_cpu *cpu, gpa_t gpa)
+{
+    shadow_begin_write(cpu);
+    shadow_end_write(cpu, gpa, sizeof(u64));
+}
+
+/* An aligned word needs no lock unless it lands in a shadowed table. The second test is for a
+ * page that another vCPU takes for a table meanwhile. */
+bool mmu_write_physical(struct mmu_cpu *cpu, gpa_t gpa, const void *from, u64 size)
+{
+    u64 *word = guest_map_pointer(&cpu->mmu->map, gpa), value;
+
+    if (unlikely(size != sizeof value || gpa.addr % sizeof value || !word ||
+                 mmu_may_be_traced(cpu, gpa)))
+        return write_range(cpu, gpa, from, size);
+    memcpy(&value, from, sizeof value);
+    __atomic_exchange_n(word, value, __ATOMIC_SEQ_CST);
+    if (mmu_may_be_traced(cpu, gpa))
+        follow_store(cpu, gpa);
     return true;
 }
 
@@ -128,8 +151,13 @@ bool mmu_compare_exchange(struct mmu_cpu *cpu, gpa_t gpa, void *expected, const 
     return equal;
 }
 
+bool mmu_may_be_traced(const struct mmu_cpu *cpu, gpa_t gpa)
+{
+    return cpu->mmu->mode == MODE_SHADOW && shadow_may_be_traced(cpu->mmu->shadow, gpa);
+}
+
 bool mmu_is_traced(struct mmu_cpu *cpu, gpa_t gpa)
 {
-    return cpu->mmu->mode == MODE_SHADOW &&
-           guest_map_offset(&cpu->mmu->map, gpa) != GUEST_NOT_RAM && shadow_is_traced(cpu, gpa);
+    return guest_map_offset(&cpu->mmu->map, gpa) != GUEST_NOT_RAM && mmu_may_be_traced(cpu, gpa) &&
+           shadow_is_traced(cpu, gpa);
 }

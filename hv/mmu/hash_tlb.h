@@ -63,6 +63,14 @@ static inline const struct hash_tlb_entry *hash_tlb_find(struct hash_tlb *tlb, g
     return entry ? entry : hash_tlb_find_sized(tlb, gva, LARGE_PAGE_SHIFT);
 }
 
+/* Code that exits is a kernel's, which is mostly in large pages. */
+static inline const struct hash_tlb_entry *hash_tlb_find_code(struct hash_tlb *tlb, gva_t gva)
+{
+    const struct hash_tlb_entry *entry = hash_tlb_find_sized(tlb, gva, LARGE_PAGE_SHIFT);
+
+    return entry ? entry : hash_tlb_find_sized(tlb, gva, PAGE_SHIFT);
+}
+
 static inline void hash_tlb_flush_non_global(struct hash_tlb *tlb)
 {
     tlb->epoch[0]++;

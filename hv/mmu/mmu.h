@@ -185,6 +185,11 @@ bool mmu_compare_exchange(struct mmu_cpu *cpu, gpa_t gpa, void *expected, const 
 
 /* Whether the guest's own write to `gpa` would exit, because a protected page table is there. */
 bool mmu_is_traced(struct mmu_cpu *cpu, gpa_t gpa);
+/* A quick test of RAM, with no lock. If it is false before a direct store, and again after it and a
+ * full barrier, the store needs nothing more: a vCPU that guards the page later reads it after a
+ * barrier of its own.
+ */
+bool mmu_may_be_traced(const struct mmu_cpu *cpu, gpa_t gpa);
 
 /* ---- Inspection ---- */
 

@@ -31,6 +31,7 @@ void shadow_invlpg(struct mmu_cpu *cpu, gva_t gva);
 /* The hypervisor's own writes to one page of guest RAM stand between these two. */
 void shadow_begin_write(struct mmu_cpu *cpu);
 void shadow_end_write(struct mmu_cpu *cpu, gpa_t gpa, unsigned size);
+bool shadow_may_be_traced(const struct shadow *shadow, gpa_t gpa);
 bool shadow_is_traced(struct mmu_cpu *cpu, gpa_t gpa);
 
 /* shadow_audit.c */

@@ -92,6 +92,11 @@ void shadow_end_write(struct mmu_cpu *cpu, gpa_t gpa, unsigned size)
     shadow_unlock(shadow);
 }
 
+bool shadow_may_be_traced(const struct shadow *shadow, gpa_t gpa)
+{
+    return shadow->frames[gpa.addr / PAGE_SIZE].table;
+}
+
 bool shadow_is_traced(struct mmu_cpu *cpu, gpa_t gpa)
 {
     struct shadow *shadow = shadow_lock(cpu);

@@ -6,7 +6,7 @@
 COST := $(BUILD)/cost
 # FUNCTION:BUDGET. For a hit in the site cache; a whole store to RAM; and each guest instruction of
 # a loop of INVLPGs.
-COST_BUDGETS := emul_decode:150 emul_step:450 emul_run_cluster:70
+COST_BUDGETS := emul_decode:115 emul_step:350 emul_run_cluster:45
 COST_SOURCES := tests/cost/emul_cost.c hv/lib/error.c hv/lib/format.c \
 	$(wildcard hv/emul/*.c hv/mmu/*.c tests/unit/fakes/*.c)
 COST_FLAGS = $(filter-out -ffreestanding,$(HV_CODE_FLAGS)) $(LTO) -gdwarf-4

@@ -58,6 +58,7 @@ enum walk_result mmu_translate(struct mmu_cpu *cpu, gva_t gva, unsigned access,
 static u8 *ram_within_page(gpa_t gpa, u64 size)
 {
     assert(gpa.addr < GUEST_SIZE && gpa.addr % PAGE_SIZE + size <= PAGE_SIZE);
+    guest.pages[gpa.addr / PAGE_SIZE].writes_seen++;
     return guest.ram + gpa.addr;
 }
 
@@ -83,6 +84,16 @@ bool mmu_is_traced(struct mmu_cpu *cpu, gpa_t gpa)
 {
     (void)cpu;
     return guest.pages[gpa.addr / PAGE_SIZE].traced;
+}
+
+bool mmu_may_be_traced(const struct mmu_cpu *cpu, gpa_t gpa)
+{
+    bool traced = guest.pages[gpa.addr / PAGE_SIZE].traced;
+
+    (void)cpu;
+    if (guest.after_trace_test)
+        guest.after_trace_test();
+    return traced;
 }
 
 void mmu_invlpg(struct mmu_cpu *cpu, gva_t gva)

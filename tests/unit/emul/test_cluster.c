@@ -167,6 +167,37 @@ TEST(writes_to_a_protected_table_keep_a_run_going)
     assert_int_equal(guest_get(PAGE(3) + 99 * 16, 8), 1);
 }
 
+static void protect_the_stack(void)
+{
+    guest.pages[GUEST_PAGES - 1].traced = guest.invalidations >= 4;
+    if (guest.invalidations == 4)
+        guest.pages[GUEST_PAGES - 1].writes_seen = 0;
+    if (guest.invalidations == 5)
+        assert_true(guest.pages[GUEST_PAGES - 1].writes_seen >= 2);
+}
+
+TEST(a_page_that_becomes_a_table_in_mid_run_has_its_writes_seen)
+{
+    guest.on_invlpg = protect_the_stack;
+    assert_int_equal(flush(USER, 6), 1);
+    assert_int_equal(guest.invalidations, 6);
+}
+
+static void protect_page_3(void)
+{
+    guest.pages[3].traced = true;
+}
+
+TEST(a_store_that_races_with_protection_is_seen)
+{
+    PUT_CODE(WINDOW, "\x48\x89\x3f\xf4"); /* mov [rdi], rdi; hlt */
+    GPR(RDI) = PAGE(3);
+    guest.after_trace_test = protect_page_3;
+    emul_run_cluster(&guest.emul);
+    assert_int_equal(guest_get(PAGE(3), 8), PAGE(3));
+    assert_true(guest.pages[3].writes_seen > 0);
+}
+
 /* Most random instructions fault, so a program is grown from those that do not. */
 static void grow_program(void)
 {
@@ -228,6 +259,8 @@ int main(void)
         cmocka_unit_test_setup(invlpg_of_its_own_code_or_data_is_obeyed, start),
         cmocka_unit_test_setup(code_that_rewrites_itself_through_an_alias_is_seen, start),
         cmocka_unit_test_setup(writes_to_a_protected_table_keep_a_run_going, start),
+        cmocka_unit_test_setup(a_page_that_becomes_a_table_in_mid_run_has_its_writes_seen, start),
+        cmocka_unit_test_setup(a_store_that_races_with_protection_is_seen, start),
         cmocka_unit_test_setup(random_programs_end_as_they_do_step_by_step, start),
     };
 
