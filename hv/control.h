@@ -1,5 +1,5 @@
 /* All that the console asks of the VMs and the host. Core 0 calls it; nothing here blocks.
- * `vm` is an index into the configuration's VMs. */
+ * A VM is named by its index in the configuration. */
 #pragma once
 
 #include "console/console.h"
@@ -51,10 +51,10 @@ struct vm_status {
     const unsigned *cores;
 };
 
-void control_status(unsigned vm, struct vm_status *status);
+void control_status(unsigned index, struct vm_status *status);
 
 /* Types on the guest's serial port. Returns how many bytes it took; 0 if the VM is not up. */
-size_t control_send(unsigned vm, const void *bytes, size_t size);
+size_t control_send(unsigned index, const void *bytes, size_t size);
 
 /* ---- What requests return ---- */
 

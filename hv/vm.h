@@ -60,7 +60,7 @@ struct vm {
     struct vm_dump last_state; /* when it last stopped */
 };
 
-#define for_each_vcpu(i, vm) for (unsigned i = 0; (i) < (vm)->config->cpus; (i)++)
+#define for_each_vcpu(i, vm) for (unsigned(i) = 0; (i) < (vm)->config->cpus; (i)++)
 
 extern struct vm *vms;
 

@@ -8,10 +8,6 @@ static const char *const gpr_names[GPRS] = {
     "r8",  "r9",  "r10", "r11", "r12", "r13", "r14", "r15",
 };
 
-static const char *const segment_names[SEGMENT_REGISTERS] = {
-    "es", "cs", "ss", "ds", "fs", "gs", "ldtr", "tr", "gdtr", "idtr",
-};
-
 static const char *const format_names[] = {
     [PAGING_OFF] = "off",
     [PAGING_32BIT] = "32-bit",
@@ -128,7 +124,7 @@ static void describe_vcpu(unsigned index, const struct vcpu_snapshot *vcpu)
     record_open(NODE_TABLE, "segments");
     for (enum segment_register i = SEG_ES; i < SEGMENT_REGISTERS; i++) {
         record_open(NODE_OBJECT, NULL);
-        record_string("name", segment_names[i]);
+        record_string("name", segment_name(i));
         record_hex("selector", vcpu->segments[i].selector);
         record_hex("base", vcpu->segments[i].base);
         record_hex("limit", vcpu->segments[i].limit);

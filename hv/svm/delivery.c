@@ -85,12 +85,13 @@ void svm_events_before(struct vcpu *vcpu)
 
 static void track_nmi(struct vcpu *vcpu, struct svm_vcpu *svm)
 {
-    if ((vcpu->event.info & EVENT_TYPE) == EVENT_NMI) {
-        set_nmi_phase(svm, NMI_OPEN); /* it has not been delivered yet */
-    } else if (svm_quirk_exit_code(&svm->vmcb) == SVM_EXIT_IRET) {
+    bool undelivered = (vcpu->event.info & EVENT_TYPE) == EVENT_NMI;
+    bool returned = svm->nmi == NMI_AT_IRET && vcpu->registers.rip != svm->iret_rip;
+
+    if (svm_quirk_exit_code(&svm->vmcb) == SVM_EXIT_IRET) {
         set_nmi_phase(svm, NMI_AT_IRET);
         svm->iret_rip = vcpu->registers.rip;
-    } else if (svm->nmi == NMI_AT_IRET && vcpu->registers.rip != svm->iret_rip) {
+    } else if (undelivered || returned) {
         set_nmi_phase(svm, NMI_OPEN);
     }
 }
@@ -103,7 +104,7 @@ enum exit_reason svm_events_after(struct vcpu *vcpu, enum exit_reason reason)
 
     if (reason == EXIT_ENTRY_FAILED)
         return reason;
-    vcpu->event = event_interrupted(vmcb->exit_event, vmcb->exit_event_error);
+    vcpu->event = event_interrupted(vmcb->exit_event.info, vmcb->exit_event.error_code);
     vcpu->blocking = vmcb->interrupt_shadow & 1 ? BLOCKED_BY_MOV_SS : 0;
     vmcb->interrupt_shadow = 0;
     if (!svm->delicate)

@@ -1,6 +1,7 @@
 /* A failed VMRUN says nothing of its cause, so this repeats the processor's checks (APM vol. 2,
  * 15.5.1) to name it. */
 #include "cpuid.h"
+#include "entry_failure.h"
 #include "lib/format.h"
 #include "svm/svm.h"
 
@@ -22,10 +23,7 @@ static const char *broken_rule(const struct vmcb *vmcb)
 {
     bool long_mode = vmcb->efer & EFER_LME && vmcb->cr0 & CR0_PG;
     u16 cs = vmcb->segments[SEG_CS].attributes;
-    const struct {
-        bool broken;
-        const char *text;
-    } rules[] = {
+    const struct entry_rule rules[] = {
         {!(vmcb->efer & EFER_SVME), "EFER.SVME is clear"},
         {vmcb->efer & ~EFER_KNOWN, "EFER has a reserved bit set"},
         {vmcb->cr0 & CR0_NW && !(vmcb->cr0 & CR0_CD), "CR0.NW is set without CR0.CD"},
@@ -38,38 +36,29 @@ static const char *broken_rule(const struct vmcb *vmcb)
         {long_mode && (cs & VMCB_CS_LONG_AND_BIG) == VMCB_CS_LONG_AND_BIG,
          "CS has both L and D set in long mode"},
         {!(vmcb->intercepts[SVM_EXIT_VMRUN / 32] & 1), "VMRUN is not intercepted"},
-        {!event_is_legal(vmcb->event), "EVENTINJ has an illegal type or vector"},
+        {!event_is_legal(vmcb->event.info), "EVENTINJ has an illegal type or vector"},
         {!vmcb->asid, "the ASID is 0"},
     };
+    const char *rule = FIRST_BROKEN(rules);
 
-    for (unsigned i = 0; i < COUNT_OF(rules); i++)
-        if (rules[i].broken)
-            return rules[i].text;
-    return "the VMCB breaks none of the documented rules, so the guest may have loaded a "
-           "reserved value itself";
+    return rule ? rule : "the VMCB breaks none of the documented rules";
 }
 
 void svm_explain_failure(struct vcpu *vcpu, char *text, size_t size)
 {
-    static const char *const names[VMCB_SEGMENTS] = {"es", "cs",   "ss",   "ds",   "fs",
-                                                     "gs", "gdtr", "ldtr", "idtr", "tr"};
-    struct vmcb *vmcb = &svm_of(vcpu)->vmcb;
+    struct segment segments[SEGMENT_REGISTERS];
+    const struct vmcb *vmcb = &svm_of(vcpu)->vmcb;
     const u32 *intercepts = vmcb->intercepts;
     size_t length = format(
         text, size,
         "%s\nVMCB: intercepts %x %x %x %x %x, asid %u, tlb %u, interrupts %x, event %x/%x\n"
         "nested %lu, root %lx, cr0 %lx, cr3 %lx, cr4 %lx, efer %lx, dr6 %lx, dr7 %lx, pat %lx",
         broken_rule(vmcb), intercepts[0], intercepts[2], intercepts[3], intercepts[4],
-        intercepts[5], vmcb->asid, vmcb->tlb_control, vmcb->interrupt_control, vmcb->event,
-        vmcb->event_error, vmcb->nested_enable, vmcb->nested_cr3, vmcb->cr0, vmcb->cr3, vmcb->cr4,
-        vmcb->efer, vmcb->dr6, vmcb->dr7, vmcb->pat);
+        intercepts[5], vmcb->asid, vmcb->tlb_control, vmcb->interrupt_control, vmcb->event.info,
+        vmcb->event.error_code, vmcb->nested_enable, vmcb->nested_cr3, vmcb->cr0, vmcb->cr3,
+        vmcb->cr4, vmcb->efer, vmcb->dr6, vmcb->dr7, vmcb->pat);
 
-    svm_vmsave(vmcb);
-    for (unsigned i = 0; i < VMCB_SEGMENTS; i++) {
-        const struct vmcb_segment *segment = &vmcb->segments[i];
-
-        length +=
-            format(text + length, size - length, "\n%-4s %04x base %lx limit %x flags %03x",
-                   names[i], segment->selector, segment->base, segment->limit, segment->attributes);
-    }
+    for (unsigned i = 0; i < SEGMENT_REGISTERS; i++)
+        svm_get_segment(vcpu, i, &segments[i]);
+    entry_describe_segments(segments, text + length, size - length);
 }

@@ -31,11 +31,11 @@ void svm_quirk_before(struct vcpu *vcpu)
 
     if (svm->window_withheld)
         svm_nudge(svm);
-    if (!svm_features.is_qemu || !svm_is_interrupt(vmcb->event) || vcpu->windows)
+    if (!svm_features.is_qemu || !svm_is_interrupt(vmcb->event.info) || vcpu->windows)
         return;
-    vmcb->interrupt_vector = vmcb->event & EVENT_VECTOR;
+    vmcb->interrupt_vector = vmcb->event.info & EVENT_VECTOR;
     vmcb->interrupt_control |= V_IRQ;
-    vmcb->event = 0;
+    vmcb->event.info = 0;
     vmcb->clean &= ~CLEAN_INTERRUPTS;
 }
 

@@ -126,7 +126,7 @@ static enum exit_reason task_switch(struct vcpu_exit *exit, const struct vmcb *v
     else if (vmcb->exit_info2 & TASK_INFO_JMP)
         exit->task.cause = TASK_JMP;
     else
-        exit->task.cause = vmcb->exit_event & EVENT_VALID ? TASK_GATE : TASK_CALL;
+        exit->task.cause = vmcb->exit_event.info & EVENT_VALID ? TASK_GATE : TASK_CALL;
     return EXIT_TASK_SWITCH;
 }
 
@@ -200,8 +200,7 @@ enum exit_reason svm_run(struct vcpu *vcpu, unsigned duties)
     vmcb->rsp = registers->gpr[RSP];
     vmcb->rip = registers->rip;
     vmcb->rflags = registers->rflags;
-    vmcb->event = vcpu->event.info;
-    vmcb->event_error = vcpu->event.error_code;
+    vmcb->event = vcpu->event;
     if (unlikely(svm_events_are_delicate(vcpu, svm)))
         svm_events_before(vcpu);
 
@@ -217,7 +216,7 @@ enum exit_reason svm_run(struct vcpu *vcpu, unsigned duties)
 
     enum exit_reason reason = decode_exit(&vcpu->exit, vmcb);
 
-    if (unlikely(svm->delicate | vmcb->interrupt_shadow | (vmcb->exit_event & EVENT_VALID)))
+    if (unlikely(svm->delicate | (u32)vmcb->interrupt_shadow | vmcb->exit_event.info))
         return svm_events_after(vcpu, reason);
     return reason;
 }

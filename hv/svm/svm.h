@@ -25,7 +25,7 @@ struct svm_vcpu {
     struct vmcb vmcb;
     struct vmcb host; /* the core's own FS, GS, TR and LDTR, while the guest's are loaded */
 
-    bool delicate; /* svm_events_before has run for this entry, or must for the next */
+    u32 delicate; /* svm_events_before has run for this entry, or must for the next */
     u64 entry_rip;
     u32 entry_event;
     enum nmi_phase nmi;

@@ -1,7 +1,7 @@
 /* The virtual machine control block (AMD APM vol. 2, appendices B and C). */
 #pragma once
 
-#include "lib/x86.h"
+#include "exit.h"
 
 /* Exit codes. Up to SVM_EXIT_INVPCID, each is also the number of the bit that intercepts it. */
 enum svm_exit {
@@ -89,10 +89,10 @@ struct vmcb {
     u32 interrupt_control, interrupt_vector;
     u64 interrupt_shadow;
     u64 exit_code, exit_info1, exit_info2;
-    u32 exit_event, exit_event_error;
+    struct event exit_event;
     u64 nested_enable;
     u8 reserved_098[0x10];
-    u32 event, event_error;
+    struct event event;
     u64 nested_cr3, extensions;
     u32 clean, reserved_0c4;
     u64 next_rip;

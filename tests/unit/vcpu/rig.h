@@ -29,7 +29,7 @@ extern struct rig {
 } rig;
 
 /* In flat 32-bit protected mode, with paging off. */
-struct vcpu *rig_start(enum paging_mode mode);
+struct vcpu *rig_start(enum paging_mode paging);
 void rig_enter_long_mode(void);
 void *rig_memory(u64 gpa);
 /* Has `code` at RIG_CODE exit to `handler`, on a processor that decodes nothing itself. */
