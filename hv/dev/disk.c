@@ -1,11 +1,9 @@
 /* The virtio block device. The vCPU that notifies it serves the requests there and then. */
 #include "dev/parts.h"
+#include "host/serial.h"
 
+/* Before these come four words that identify the device. */
 enum disk_register {
-    REG_MAGIC = 0x000,
-    REG_VERSION = 0x004,
-    REG_DEVICE_ID = 0x008,
-    REG_VENDOR_ID = 0x00c,
     REG_DEVICE_FEATURES = 0x010,
     REG_DEVICE_FEATURE_WORD = 0x014,
     REG_DRIVER_FEATURES = 0x020,
@@ -147,6 +145,7 @@ static void serve_queue(struct disk *disk, struct lapic *by)
         }
         if (virtqueue_complete(&registers->queue, &disk->request))
             registers->interrupt_status |= INTERRUPT_USED;
+        serial_keep_up();
     }
 }
 
@@ -163,17 +162,12 @@ static void set_word(u64 *wide, u32 word, u32 value)
 
 static u32 read_register(const struct disk *disk, unsigned offset)
 {
+    static const u32 identity[] = {MAGIC, VERSION, DEVICE_BLOCK, VENDOR};
     const struct disk_registers *registers = &disk->registers;
 
+    if (offset < sizeof(identity))
+        return identity[offset / sizeof(u32)];
     switch (offset) {
-    case REG_MAGIC:
-        return MAGIC;
-    case REG_VERSION:
-        return VERSION;
-    case REG_DEVICE_ID:
-        return DEVICE_BLOCK;
-    case REG_VENDOR_ID:
-        return VENDOR;
     case REG_DEVICE_FEATURES:
         return get_word(FEATURES, registers->device_feature_word);
     case REG_QUEUE_MAX_SIZE:

@@ -1,8 +1,11 @@
 /* Checked reads from a kernel file, and checked placing of its parts in guest memory. */
 #include "loader/load.h"
 
+#include "host/serial.h"
 #include "lib/format.h"
 #include "lib/string.h"
+
+#define COPY_STEP (256 * KIB)
 
 bool load_refuse(struct load *load, const char *problem)
 {
@@ -48,6 +51,15 @@ bool load_claim(struct load *load, u64 address, u64 size)
     return true;
 }
 
+/* Leaves out what does not fit in RAM. The console keeps its input however long this takes. */
+static void copy_in(const struct load *load, u64 address, const u8 *from, u64 size)
+{
+    for (u64 done = 0; done < size; done += COPY_STEP) {
+        guest_map_write(load->map, GPA(address + done), from + done, MIN(size - done, COPY_STEP));
+        serial_keep_up();
+    }
+}
+
 bool load_segment(struct load *load, u64 address, u64 memory_size, u64 offset, u64 file_size)
 {
     if (file_size > memory_size)
@@ -55,8 +67,8 @@ bool load_segment(struct load *load, u64 address, u64 memory_size, u64 offset, u
     if ((file_size && !load_read(load, offset, NULL, file_size)) ||
         !load_claim(load, address, memory_size))
         return false;
-    /* Where RAM is short this writes nothing, and load_initrd says how much is needed in all. */
-    guest_map_write(load->map, GPA(address), load_peek(load, offset, file_size), file_size);
+    /* If RAM is short, load_initrd says how much is needed in all. */
+    copy_in(load, address, load_peek(load, offset, file_size), file_size);
     return true;
 }
 
@@ -82,7 +94,7 @@ bool load_initrd(struct load *load, u64 limit)
     if (size) {
         load->initrd_size = size;
         load->initrd_address = align_down(MIN(limit, load->map->low_size) - size, PAGE_SIZE);
-        guest_map_write(load->map, GPA(load->initrd_address), initrd->data, size);
+        copy_in(load, load->initrd_address, initrd->data, size);
     }
     return true;
 }
