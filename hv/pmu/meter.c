@@ -8,6 +8,7 @@
 #define RECENT_EXITS                                                                               \
     32 /* an exit lasts no longer than this many bare ones, unless it is a halt                    \
         */
+#define LEAP          16
 #define SAMPLE_COUNTS SAMPLE_EXIT_PRICE
 
 static void read_totals(const struct meter *meter, u64 total[SAMPLE_FIELDS])
@@ -68,12 +69,23 @@ void meter_stop(struct meter *meter)
     meter->running = meter->counting = false;
 }
 
+/* A leap in paging events, up or down, means that the last probe saw another program. */
+static void notice_change(struct meter *meter, const struct sample *part)
+{
+    u64 events = part->value[SAMPLE_GUEST_FAULTS] + part->value[SAMPLE_CR3_LOADS];
+
+    if (MAX(events, meter->events) > LEAP * (MIN(events, meter->events) + 1))
+        pressure_hurry(meter);
+    meter->events = events;
+}
+
 static void add_walks(struct meter *meter, struct sample *part)
 {
     if (!meter->counting) {
         part->value[SAMPLE_INSTRUCTIONS] = part->value[SAMPLE_WALK_CYCLES] = SAMPLE_UNKNOWN;
         part->value[SAMPLE_WALKS] = pressure_walks(meter, part->value[SAMPLE_CYCLES]);
         part->estimated |= 1U << SAMPLE_WALKS;
+        notice_change(meter, part);
         return;
     }
 

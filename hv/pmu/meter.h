@@ -19,7 +19,8 @@ struct window {
     u64 span_start, span_cycles; /* in guest cycles */
     u64 guessed_until;           /* likewise */
     u64 batch;                   /* events since the cost was last reckoned */
-    u64 batch_cost, batch_start; /* in cycles, and by the TSC */
+    u64 batch_start;             /* by the TSC */
+    u64 quickest;                /* cycles from the exit to here, in this batch */
     bool was_closed;
 
     const void *fault_counter; /* the guest's own, if it has told us */
@@ -41,8 +42,9 @@ struct pressure {
     u64 warm_ns;    /* how long this program takes to fill a TLB */
     u64 step_start; /* in guest cycles */
     u64 warm_pages, warm_cycles;
-    u64 cost; /* of the probe in hand, in cycles */
-    u64 rate; /* the latest estimate, of walks in RATE_CYCLES; or SAMPLE_UNKNOWN */
+    u64 cost, usual_cost; /* of the probe in hand and of earlier ones, in cycles */
+    u64 paid_until;       /* the time at which the probes so far will be within their share */
+    u64 rate;             /* the latest estimate, of walks in RATE_CYCLES; or SAMPLE_UNKNOWN */
 };
 
 struct meter {
@@ -55,6 +57,7 @@ struct meter {
 
     struct timer tick;
     u64 ticks;
+    u64 events;              /* paging events in the last period */
     u64 base[SAMPLE_FIELDS]; /* the running totals when they were last collected */
 
     bool counting;
@@ -111,6 +114,8 @@ void window_stop(struct meter *meter);
 void window_collect(struct meter *meter, struct sample *part);
 
 void pressure_start(struct meter *meter);
+/* The guest seems to be doing something else: probes soon, on credit if there is any. */
+void pressure_hurry(struct meter *meter);
 /* Gives up the probe in hand, if there is one. */
 void pressure_interrupt(struct meter *meter);
 void pressure_stop(struct meter *meter);

@@ -5,15 +5,16 @@
  * access reaches a new page at nearly every step; a sweep of the same memory, once in 4 KiB. */
 #include "pmu/meter.h"
 
-#define TLB_PAGES            UINT64_C(1536) /* a second-level TLB of the last decade */
-#define MEASURE_FACTOR       3              /* how much longer than the warm-up the count takes */
-#define SHORTEST_WARM        (20 * NS_PER_US)
-#define WARM_PERIOD_PART     16 /* the longest warm-up is this part of a period */
-#define FIRST_WARM           (200 * NS_PER_US)
-#define WARM_GROWTH          4
-#define LONGEST_REST_PERIODS 32
-#define CACHED_WALK_CYCLES   64 /* the most that a walk costs when its entries are in the caches */
-#define IDLE_PERIOD_PART     64
+#define TLB_PAGES        UINT64_C(1536) /* a second-level TLB of the last decade */
+#define MEASURE_FACTOR   3              /* how much longer than the warm-up the count takes */
+#define SHORTEST_WARM    (20 * NS_PER_US)
+#define WARM_PERIOD_PART 16 /* the longest warm-up is this part of a period */
+#define FIRST_WARM       (200 * NS_PER_US)
+#define WARM_GROWTH      4
+#define CREDIT_PROBES    3
+
+#define CACHED_WALK_CYCLES 64 /* the most that a walk costs when its entries are in the caches */
+#define IDLE_PERIOD_PART   64
 
 static u64 period_ns(const struct meter *meter)
 {
@@ -39,7 +40,7 @@ static u64 step_cycles(const struct meter *meter)
 
 static void rest(struct meter *meter, u64 ns)
 {
-    ns = MIN(MAX(ns, period_ns(meter) / 2), LONGEST_REST_PERIODS * period_ns(meter));
+    ns = MAX(ns, period_ns(meter) / 2);
     begin_step(meter, PRESSURE_RESTING, meter_later(ns));
 }
 
@@ -88,6 +89,22 @@ static void estimate(struct pressure *pressure, u64 pages, u64 cycles)
     pressure->rate = mul_div(MIN(walks, cycles), RATE_CYCLES, cycles);
 }
 
+static u64 time_to_pay(const struct pressure *pressure)
+{
+    return cycles_to_ns(pressure->usual_cost * METER_THRIFT);
+}
+
+/* A probe that was far dearer than the last was probably disturbed, and counts for less. */
+static void pay(struct meter *meter)
+{
+    struct pressure *pressure = &meter->pressure;
+    u64 now = clock_now(), usual = pressure->usual_cost;
+
+    pressure->usual_cost = MIN(pressure->cost, usual ? 2 * usual : clock_tsc_hz() / METER_THRIFT);
+    pressure->paid_until = MAX(pressure->paid_until, now) + time_to_pay(pressure);
+    rest(meter, pressure->paid_until - now);
+}
+
 static void finish(struct meter *meter)
 {
     struct meters *meters = meter->sampler->meters;
@@ -102,7 +119,7 @@ static void finish(struct meter *meter)
     /* Changing the nested tables emptied the TLB twice. */
     if (meter->mode == MODE_NESTED)
         pressure->cost += 2 * MIN(pages, TLB_PAGES) * MIN(meters->walk_price, CACHED_WALK_CYCLES);
-    rest(meter, cycles_to_ns(pressure->cost * METER_THRIFT));
+    pay(meter);
 }
 
 static void next_step(struct timer *timer)
@@ -129,6 +146,17 @@ void pressure_start(struct meter *meter)
     set_warm_time(meter, pressure->warm_ns ? pressure->warm_ns : FIRST_WARM);
     if (!pressure->timer.armed)
         rest(meter, 0);
+}
+
+void pressure_hurry(struct meter *meter)
+{
+    struct pressure *pressure = &meter->pressure;
+    u64 soon = meter_later(period_ns(meter) / 8);
+
+    if (pressure->step == PRESSURE_RESTING && pressure->timer.armed &&
+        soon < pressure->timer.deadline &&
+        pressure->paid_until <= soon + CREDIT_PROBES * time_to_pay(pressure))
+        timer_start(&pressure->timer, soon);
 }
 
 void pressure_interrupt(struct meter *meter)

@@ -6,8 +6,6 @@
 #include "lib/string.h"
 
 #define BATCH_EVENTS 16
-/* However slow an exit was (the machine may have been elsewhere), look again this soon. */
-#define LONGEST_REST_PERIODS 16
 
 static const enum sample_field fields[WATCHED_EVENTS] = {
     [WATCHED_FAULT] = SAMPLE_GUEST_FAULTS,
@@ -31,7 +29,8 @@ static void begin_span(struct meter *meter)
 
 static void begin_batch(struct meter *meter)
 {
-    meter->window.batch = meter->window.batch_cost = 0;
+    meter->window.batch = 0;
+    meter->window.quickest = UINT64_MAX;
     meter->window.batch_start = clock_tsc();
 }
 
@@ -67,34 +66,35 @@ static void close_window(struct meter *meter, u64 rest_cycles)
 {
     struct window *window = &meter->window;
     u64 cycles = meter->cpu->guest_cycles - window->span_start, exits = 0;
-    u64 longest_ns = LONGEST_REST_PERIODS * meter->sampler->settings.period_ns;
 
     for (unsigned event = 0; event < WATCHED_EVENTS; event++)
         exits += window->in_span[event];
     window->span_cycles = MAX(meter_guest_cycles(meter, cycles, exits), 1);
     window->guessed_until = meter->cpu->guest_cycles;
     set_watching(meter, false);
-    timer_start(&window->reopen, meter_later(MIN(cycles_to_ns(rest_cycles), longest_ns)));
+    timer_start(&window->reopen, meter_later(cycles_to_ns(rest_cycles)));
 }
 
 void sampler_saw(struct sampler_cpu *cpu, enum watched_event event)
 {
     struct meter *meter = cpu->meter;
     struct window *window = &meter->window;
+    u64 handling = clock_tsc() - cpu->edge;
 
     if (!cpu->watching)
         return;
     cpu->kind = EXIT_KIND_SAMPLING;
     window->seen[event]++;
     window->in_span[event]++;
-    /* The way back into the guest is about as long as the way here. */
-    window->batch_cost += meter_exit_price(meter) + 2 * (clock_tsc() - cpu->edge);
+    window->quickest = MIN(window->quickest, handling);
     if (++window->batch < BATCH_EVENTS)
         return;
 
+    /* The quickest exit is one that nothing disturbed, and the way back is as long again. */
+    u64 cost = BATCH_EVENTS * (meter_exit_price(meter) + 2 * window->quickest);
     /* With hardware counters there is no probe, and its share of the time is free. */
     u64 earned = clock_tsc() - window->batch_start;
-    u64 owed = window->batch_cost * (meter->counting ? METER_THRIFT / 2 : METER_THRIFT);
+    u64 owed = cost * (meter->counting ? METER_THRIFT / 2 : METER_THRIFT);
     if (earned >= owed)
         begin_batch(meter);
     else
