@@ -8,6 +8,7 @@
 #define LOADS      2048
 #define ROUNDS     4
 #define LINE_SIZE  64
+#define PAGE_LINES (PAGE_SIZE / LINE_SIZE)
 #define PAGE_STEPS 769 /* odd, so that the order covers every page and defeats prefetchers */
 
 /* Cycles for LOADS dependent loads, spread over `pages` pages (a power of two). */
@@ -20,7 +21,8 @@ static u64 time_loads(const struct guest_map *map, u64 pages)
 
         for (u64 i = 0; i < LOADS; i++) {
             u64 page = (i * PAGE_STEPS + zero) & (pages - 1);
-            gpa_t gpa = GPA(page * PAGE_SIZE + page * LINE_SIZE % PAGE_SIZE);
+            u64 line = (page + page / PAGE_LINES) % PAGE_LINES; /* spreads over the caches' sets */
+            gpa_t gpa = GPA(page * PAGE_SIZE + line * LINE_SIZE);
 
             zero = *(const volatile u64 *)guest_map_pointer(map, gpa);
             __asm__ volatile("andq $0, %0" : "+r"(zero) : : "cc"); /* keeps the dependence */
