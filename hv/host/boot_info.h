@@ -65,4 +65,4 @@ struct boot_info {
 const struct boot_file *boot_find_file(const struct boot_info *boot, const char *name);
 
 /* Called with interrupts off, in long mode, once the firmware is done with. */
-_Noreturn void host_main(struct boot_info *boot);
+_Noreturn void host_main(struct boot_info *loaded);

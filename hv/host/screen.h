@@ -3,6 +3,6 @@
 
 #include "host/boot_info.h"
 
-/* `memory` is the screen's, mapped. Without this call, or a usable screen, nothing is shown. */
-void screen_init(const struct boot_screen *screen, volatile void *memory);
+/* `mapped` is its memory. Without this call, or a usable screen, nothing is shown. */
+void screen_init(const struct boot_screen *description, volatile void *mapped);
 void screen_write(const char *text);

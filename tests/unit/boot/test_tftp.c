@@ -69,7 +69,8 @@ static void to_server(u16 port, const void *packet, size_t size)
         answer_request(bytes, size);
     else if (bytes[1] == 4 && (bytes[2] << 8 | bytes[3]) == wire_number(server.block))
         next_block();
-    server.copies = server.loss_period ? MIN(++server.sent % server.loss_period, 2) : 1;
+    server.sent++;
+    server.copies = server.loss_period ? MIN(server.sent % server.loss_period, 2) : 1;
     if (server.dies_at_block && server.block >= server.dies_at_block)
         server.copies = 0;
 }
