@@ -3,11 +3,6 @@
 
 #define STALE_EPOCH UINT64_MAX
 
-static u64 split_filter(gva_t gva)
-{
-    return BIT((gva.addr >> 30 ^ gva.addr >> 42) % 64);
-}
-
 static ALWAYS_INLINE void forget_sized(struct hash_tlb *tlb, gva_t gva, unsigned shift)
 {
     struct hash_tlb_entry *entry = hash_tlb_find_sized(tlb, gva, shift);
@@ -16,9 +11,9 @@ static ALWAYS_INLINE void forget_sized(struct hash_tlb *tlb, gva_t gva, unsigned
         entry->epoch = STALE_EPOCH;
 }
 
-void hash_tlb_flush_page(struct hash_tlb *tlb, gva_t gva)
+void hash_tlb_forget(struct hash_tlb *tlb, gva_t gva)
 {
-    if (unlikely(tlb->split & split_filter(gva)))
+    if (unlikely(tlb->split & BIT(hash_tlb_filter_bit(gva))))
         hash_tlb_flush_all(tlb);
     forget_sized(tlb, gva, PAGE_SHIFT);
     forget_sized(tlb, gva, LARGE_PAGE_SHIFT);
@@ -49,8 +44,9 @@ void hash_tlb_insert(struct hash_tlb *tlb, const struct walker *walker, gva_t gv
         hash_tlb_flush_all(tlb);
     if (shift != PAGE_SHIFT)
         forget_sized(tlb, gva, PAGE_SHIFT);
+    tlb->held |= BIT(hash_tlb_filter_bit(gva));
     if (walk->page_size > LARGE_PAGE_SIZE)
-        tlb->split |= split_filter(gva);
+        tlb->split |= BIT(hash_tlb_filter_bit(gva));
     *claim_link(hash_tlb_bucket(tlb, gva, shift), hash_tlb_tag(gva, shift)) =
         (struct hash_tlb_entry){
             .gpa_offset = walk->gpa.addr - gva.addr,

@@ -24,8 +24,8 @@ struct hash_tlb_bucket {
 
 struct hash_tlb {
     struct hash_tlb_bucket bucket[HASH_TLB_BUCKETS];
-    u64 epoch[2]; /* of local and of global entries */
-    u64 split;    /* a filter of the gigabytes where pages above 2 MiB are held in pieces */
+    u64 epoch[2];    /* of local and of global entries */
+    u64 held, split; /* filters: gigabytes with any entry; with pieces of a page above 2 MiB */
     bool one_entry;
 };
 
@@ -80,10 +80,23 @@ static inline void hash_tlb_flush_all(struct hash_tlb *tlb)
 {
     tlb->epoch[0]++;
     tlb->epoch[1]++;
-    tlb->split = 0;
+    tlb->held = tlb->split = 0;
 }
 
-void hash_tlb_flush_page(struct hash_tlb *tlb, gva_t gva);
+static inline unsigned hash_tlb_filter_bit(gva_t gva)
+{
+    return (gva.addr >> 30 ^ gva.addr >> 42) % 64;
+}
+
+void hash_tlb_forget(struct hash_tlb *tlb, gva_t gva);
+
+/* A guest invalidates mostly its programs' pages, and we translate mostly its kernel's. */
+static inline void hash_tlb_flush_page(struct hash_tlb *tlb, gva_t gva)
+{
+    if (unlikely(tlb->held >> hash_tlb_filter_bit(gva) & 1))
+        hash_tlb_forget(tlb, gva);
+}
+
 /* Records a successful walk that was no peek, in place of anything held for `gva`. */
 void hash_tlb_insert(struct hash_tlb *tlb, const struct walker *walker, gva_t gva,
                      const struct walk *walk);

@@ -85,9 +85,8 @@ static void audit_entry(const struct shadow *shadow, const struct shadow_table *
                         unsigned index)
 {
     u64 entry = table->entries[index], source = table->sources[index];
-    u64 in_use = PTE_PRESENT | PTE_ACCESSED;
 
-    require((source & (in_use | table->reserved)) == in_use, table, index,
+    require((source & (PTE_IN_USE | table->reserved)) == PTE_IN_USE, table, index,
             "made from an entry that is absent, invalid or not accessed");
     /* The walker sets dirty bits without telling the shadow. */
     if (!table->position[SET_UNSYNCED])

@@ -4,7 +4,6 @@
 #include "mmu/shadow_table.h"
 
 #define PTE_RIGHTS (PTE_WRITABLE | PTE_USER | PTE_NO_EXECUTE)
-#define PTE_IN_USE (PTE_PRESENT | PTE_ACCESSED)
 
 /* A 32-bit guest's entry, as a PAE guest would have written it. */
 static u64 widened_source(const struct shadow_table *table, unsigned index)
@@ -21,10 +20,8 @@ static u64 widened_source(const struct shadow_table *table, unsigned index)
     return walk_widen_large(entry) + index % 2 * LARGE_PAGE_SIZE;
 }
 
-u64 entry_source(const struct shadow_table *table, unsigned index)
+u64 entry_odd_source(const struct shadow_table *table, unsigned index)
 {
-    if (likely(!(table->role & (ROLE_DIRECT | ROLE_32BIT))))
-        return entry_load((const u64 *)table->guest + index);
     if (table->role & ROLE_DIRECT)
         return table->origin + ((u64)index << level_shift(table->level));
     return widened_source(table, index);
@@ -93,13 +90,21 @@ static bool allows_write(u64 source)
 
 /* Guest RAM is always write-back, whatever the guest's cache bits say. Accessed and dirty are set
  * from the start, to spare the processor the locked writes. */
-static u64 read_only_flags(const struct shadow *shadow, u32 role, u64 source)
+void entry_choose_flags(const struct shadow *shadow, struct shadow_table *table)
 {
-    if (unlikely(role & ROLE_NESTED))
-        return shadow->mmu->settings.nested_format->page_flags & ~PTE_WRITABLE;
-    if (role & ROLE_DIRECT || (role & (ROLE_32BIT | ROLE_LEVEL)) == (ROLE_32BIT | 2))
-        source &= ~PTE_GLOBAL; /* invariant 6 */
-    return PTE_IN_USE | PTE_DIRTY | (source & (PTE_USER | PTE_NO_EXECUTE | PTE_GLOBAL));
+    bool pieces = table->role & ROLE_DIRECT || (table->role & ROLE_32BIT && table->level == 2);
+
+    table->page_flags = PTE_IN_USE | PTE_DIRTY;
+    table->copied_flags = PTE_USER | PTE_NO_EXECUTE | (pieces ? 0 : PTE_GLOBAL); /* invariant 6 */
+    if (table->role & ROLE_NESTED) {
+        table->page_flags = shadow->mmu->settings.nested_format->page_flags & ~PTE_WRITABLE;
+        table->copied_flags = 0;
+    }
+}
+
+static u64 read_only_flags(const struct shadow_table *table, u64 source)
+{
+    return table->page_flags | (source & table->copied_flags);
 }
 
 /* `effective` is `source` with the rights that the entry is to give. */
@@ -114,13 +119,18 @@ static ALWAYS_INLINE void map_page(struct shadow *shadow, struct shadow_table *t
         return;
     }
 
-    u64 entry = (gpa + offset) | read_only_flags(shadow, table->role, effective);
+    u64 entry = (gpa + offset) | read_only_flags(table, effective);
 
     if (allows_write(effective)) {
         guard_note_writer(shadow, &shadow->frames[gpa / PAGE_SIZE], table, index, gpa + offset);
         entry |= frame_is_guarded(shadow, gpa) ? SHADOW_MAY_WRITE : SHADOW_MAY_WRITE | PTE_WRITABLE;
     }
     put(shadow, table, index, entry, source);
+}
+
+void entry_map_page(struct shadow *shadow, struct shadow_table *table, unsigned index, u64 source)
+{
+    map_page(shadow, table, index, source, source);
 }
 
 /* False if the page has to be mapped in pieces, or not at all. */
@@ -139,7 +149,7 @@ static bool map_large_page(struct shadow *shadow, struct shadow_table *table, un
         return false;
 
     u64 mapping = (gpa + offset) | PTE_LARGE;
-    u64 entry = mapping | read_only_flags(shadow, table->role, effective);
+    u64 entry = mapping | read_only_flags(table, effective);
 
     if (allows_write(effective)) {
         if (region_is_guarded(shadow, gpa))
@@ -244,8 +254,8 @@ void entry_fill(struct shadow *shadow, struct shadow_table *table, unsigned inde
         entry_clear(shadow, table, index);
     else if (table->level > 1)
         fill_upper(shadow, table, index, source, effort);
+    else if (unlikely(table->role & ROLE_NO_WP))
+        map_page(shadow, table, index, source, source_without_wp(table->role, source));
     else
-        map_page(shadow, table, index, source,
-                 unlikely(table->role & ROLE_NO_WP) ? source_without_wp(table->role, source)
-                                                    : source);
+        entry_map_page(shadow, table, index, source);
 }

@@ -4,10 +4,6 @@
 #include "mmu/hash_tlb.h"
 #include "mmu/shadow_table.h"
 
-/* Prefetch goes outwards from a fault until it has passed this many entries with nothing new. */
-#define PREFETCH_GAP 2
-#define PREFILL_GAP  16 /* in a table that was empty */
-
 /* An access that the guest's tables allow, to RAM. */
 struct miss {
     u64 address; /* what indexes the shadow tables */
@@ -21,32 +17,6 @@ enum outcome {
     NOTHING_TO_MEND,
     NEEDS_EMULATION
 };
-
-static ALWAYS_INLINE void prefetch_towards(struct shadow *shadow, struct shadow_table *table,
-                                           unsigned index, int step, unsigned gap)
-{
-    u64 wanted = PTE_PRESENT | PTE_ACCESSED | (table->level > 1 ? PTE_LARGE : 0);
-
-    for (unsigned left = gap; left && (index += (unsigned)step) < TABLE_ENTRIES; left--) {
-        u64 source = entry_source(table, index);
-
-        if ((source & wanted) == wanted && source != table->sources[index]) {
-            entry_fill(shadow, table, index, source, LINK_NEVER);
-            shadow->holder->counters.prefetched++;
-            left = gap + 1;
-        }
-    }
-}
-
-static void prefetch(struct shadow *shadow, struct shadow_table *table, unsigned index)
-{
-    unsigned gap = table->count == 1 && shadow_uses(shadow, MMU_PREFILL) ? PREFILL_GAP
-                   : shadow_uses(shadow, MMU_PREFETCH)                   ? PREFETCH_GAP
-                                                                         : 0;
-
-    prefetch_towards(shadow, table, index, 1, gap);
-    prefetch_towards(shadow, table, index, -1, gap);
-}
 
 /* Builds the path to the table whose entry maps `address`. It reads the guest's entries again
  * rather than trust the walk, made without the lock. NULL: the guest has changed them since. */
@@ -112,7 +82,7 @@ static enum outcome fill_shadow(struct shadow *shadow, const struct miss *miss)
         mended |= ((entry_load(&table->entries[index]) ^ old) & ~PTE_ACCESSED) != 0;
         table->writes = table->rent = 0;
     }
-    prefetch(shadow, table, index);
+    prefetch_around(shadow, table, index);
     return mended ? MENDED : NOTHING_TO_MEND;
 }
 
@@ -128,7 +98,8 @@ static enum outcome handle_miss(struct mmu_cpu *cpu, const struct miss *miss)
     if (traced && miss->insist)
         sync_release(shadow, shadows_of(shadow, miss->gpa));
     if (!traced || miss->insist || trace_give_way(shadow, miss->gpa)) {
-        sync_upper_tables(shadow);
+        if (unlikely(shadow->upper_unsynced))
+            sync_upper_tables(shadow);
         pool_make_room(shadow);
         outcome = fill_shadow(shadow, miss);
     }
@@ -138,33 +109,13 @@ static enum outcome handle_miss(struct mmu_cpu *cpu, const struct miss *miss)
     return traced && outcome == NOTHING_TO_MEND ? MENDED : outcome;
 }
 
-/* Reads without the lock, so a table may be put to another use under us: hence the range check. */
-static bool shadow_may_map(const struct mmu_cpu *cpu, u64 address)
-{
-    const struct shadow *shadow = cpu->mmu->shadow;
-    const struct shadow_table *root = root_for(cpu->shadow, address);
-    u64 pool = pointer_to_hpa(shadow->entries).addr;
-
-    if (!root)
-        return false;
-
-    const u64 *table = root->entries;
-
-    for (unsigned level = root->level;; level--) {
-        u64 entry = entry_load(&table[level_index(address, level)]);
-
-        if (!entry || level == 1 || (entry & PTE_ADDRESS) - pool >= shadow->capacity * PAGE_SIZE)
-            return entry;
-        table = hpa_to_pointer(HPA(entry & PTE_ADDRESS));
-    }
-}
-
-/* A page fault invalidates what the TLB holds for its address, and the shadow is part of that. */
-static enum fault_action true_fault(struct mmu_cpu *cpu, struct fault *fault, u32 error_code)
+/* A page fault invalidates what the TLB holds for its address, and the shadow is part of that.
+ * `held` is false only if neither can hold anything. */
+static enum fault_action true_fault(struct mmu_cpu *cpu, struct fault *fault, u32 error_code,
+                                    bool held)
 {
     hash_tlb_flush_page(cpu->hash_tlb, fault->gva);
-    if (fault->error_code & PF_PRESENT || shadow_may_map(cpu, fault->gva.addr) ||
-        atomic_load_explicit(&cpu->mmu->shadow->upper_unsynced, memory_order_relaxed))
+    if (held)
         shadow_invlpg(cpu, fault->gva);
     fault->error_code = error_code;
     cpu->counters.true_faults++;
@@ -187,20 +138,19 @@ static enum fault_action idle_fault(struct mmu_cpu *cpu, struct fault *fault, un
     if (repeated && fault->error_code & PF_PRESENT &&
         walk_guest(&cpu->walker, fault->gva, (access & ~ACCESS_SMAP_EXEMPT) | ACCESS_PEEK, &walk) ==
             WALK_FAULT)
-        return true_fault(cpu, fault, walk.error_code);
+        return true_fault(cpu, fault, walk.error_code, true);
     flush_page(cpu, fault->gva);
     return FAULT_RESUME;
 }
 
-enum fault_action shadow_page_fault(struct mmu_cpu *cpu, struct fault *fault)
+static NOINLINE enum fault_action fault_by_walk(struct mmu_cpu *cpu, struct fault *fault,
+                                                unsigned access)
 {
-    unsigned access = (fault->error_code & (PF_WRITE | PF_USER | PF_FETCH)) |
-                      (fault->smap_exempt ? ACCESS_SMAP_EXEMPT : 0);
     struct walk walk;
     enum walk_result result = walk_guest(&cpu->walker, fault->gva, access, &walk);
 
     if (result == WALK_FAULT)
-        return true_fault(cpu, fault, walk.error_code);
+        return true_fault(cpu, fault, walk.error_code, true);
     fault->gpa = walk.gpa;
     if (unlikely(result == WALK_TABLE_NOT_RAM))
         return FAULT_TABLE_NOT_RAM;
@@ -218,6 +168,65 @@ enum fault_action shadow_page_fault(struct mmu_cpu *cpu, struct fault *fault)
     default:
         return FAULT_RESUME;
     }
+}
+
+enum shortcut {
+    NEEDS_WALK,
+    FILLED,
+    ABSENT,
+    FORBIDDEN
+};
+
+/* Links out of guarded tables say just what the guest's entries say. So where they lead to a leaf,
+ * one guest entry settles most faults, with no walk. */
+static ALWAYS_INLINE enum shortcut try_shortcut(struct shadow *shadow, const struct mmu_cpu *cpu,
+                                                u64 address, unsigned access)
+{
+    u64 rights, marks = access & PF_WRITE ? PTE_ACCESSED | PTE_DIRTY : PTE_ACCESSED;
+    struct shadow_table *leaf = leaf_for(shadow, cpu->shadow, address, &rights);
+
+    if (!leaf || leaf->role & (ROLE_32BIT | ROLE_NO_WP) || shadow->upper_unsynced)
+        return NEEDS_WALK;
+
+    unsigned index = level_index(address, 1);
+    u64 source = entry_load((const u64 *)leaf->guest + index), gpa = source & PTE_ADDRESS;
+
+    if (!(source & PTE_PRESENT))
+        return leaf->sources[index] ? NEEDS_WALK : ABSENT;
+    if (source & leaf->reserved)
+        return NEEDS_WALK;
+    if (access_in(access, walk_denied(&cpu->walker,
+                                      (rights & source) | ((rights | source) & PTE_NO_EXECUTE))))
+        return FORBIDDEN;
+    if (marks & ~source || source == leaf->sources[index] ||
+        guest_map_offset(&shadow->map, GPA(gpa)) == GUEST_NOT_RAM ||
+        (access & PF_WRITE && frame_is_guarded(shadow, gpa)))
+        return NEEDS_WALK;
+    entry_map_page(shadow, leaf, index, source);
+    leaf->writes = leaf->rent = 0;
+    prefetch_around(shadow, leaf, index);
+    return FILLED;
+}
+
+enum fault_action shadow_page_fault(struct mmu_cpu *cpu, struct fault *fault)
+{
+    unsigned access = (fault->error_code & (PF_WRITE | PF_USER | PF_FETCH)) |
+                      (fault->smap_exempt ? ACCESS_SMAP_EXEMPT : 0);
+    struct shadow *shadow = shadow_lock(cpu);
+    enum shortcut found = try_shortcut(shadow, cpu, fault->gva.addr, access);
+
+    shadow_unlock(shadow);
+    if (found == NEEDS_WALK)
+        return fault_by_walk(cpu, fault, access);
+    if (found == FILLED) {
+        cpu->counters.hidden_faults++;
+        return FAULT_RESUME;
+    }
+
+    u32 cause = found == FORBIDDEN ? PF_PRESENT : 0;
+
+    return true_fault(cpu, fault, cause | (access & cpu->walker.reported),
+                      (cause | fault->error_code) & PF_PRESENT);
 }
 
 /* A nested fault invalidates the TLB's entry for its address, so a repeat needs no flush here. */

@@ -179,7 +179,7 @@ void pool_shootdown(struct shadow *shadow)
 }
 
 /* Only between steps, so that a step can tell by `live` that a table it holds was dropped. */
-static void recycle_flushed(struct shadow *shadow)
+static NOINLINE void recycle_flushed(struct shadow *shadow)
 {
     struct shadow_table **link = &shadow->retired;
 
@@ -233,16 +233,20 @@ static void evict(struct shadow *shadow)
     }
 }
 
+static NOINLINE void evict_and_flush(struct shadow *shadow)
+{
+    u32 retired = shadow->retired_count;
+
+    evict(shadow);
+    shadow->holder->counters.evictions += shadow->retired_count - retired;
+    pool_shootdown(shadow);
+}
+
 void pool_make_room(struct shadow *shadow)
 {
-    if (unlikely(shadow->available + shadow->flushed_count < TABLES_PER_STEP)) {
-        u32 retired = shadow->retired_count;
-
-        evict(shadow);
-        shadow->holder->counters.evictions += shadow->retired_count - retired;
-        pool_shootdown(shadow);
-    }
-    if (shadow->flushed_count)
+    if (unlikely(shadow->available + shadow->flushed_count < TABLES_PER_STEP))
+        evict_and_flush(shadow);
+    if (unlikely(shadow->flushed_count))
         recycle_flushed(shadow);
 }
 

@@ -49,7 +49,7 @@ void sync_release(struct shadow *shadow, struct shadow_table *first)
         table->rent = 0;
         set_add(shadow, SET_UNSYNCED, table);
         if (table->level > 1)
-            atomic_store(&shadow->upper_unsynced, true);
+            shadow->upper_unsynced = true;
     }
 }
 
@@ -95,15 +95,13 @@ void sync_upper_tables(struct shadow *shadow)
     struct shadow_table *table;
     bool found = false;
 
-    if (likely(!atomic_load_explicit(&shadow->upper_unsynced, memory_order_relaxed)))
-        return;
     for_each_member (table, &shadow->set[SET_UNSYNCED]) {
         if (table->level > 1) {
             resync(shadow, table);
             found = true;
         }
     }
-    atomic_store(&shadow->upper_unsynced, found);
+    shadow->upper_unsynced = found;
 }
 
 /* The table at `level` above `table`, or the root if that is lower. NULL: there may be several. */
@@ -163,16 +161,13 @@ void sync_for_cr3_load(struct shadow *shadow)
 void shadow_invlpg(struct mmu_cpu *cpu, gva_t gva)
 {
     struct shadow *shadow = shadow_lock(cpu);
+    u64 rights;
 
-    sync_upper_tables(shadow);
+    if (unlikely(shadow->upper_unsynced))
+        sync_upper_tables(shadow);
 
-    struct shadow_table *table = root_for(cpu->shadow, gva.addr);
+    struct shadow_table *table = leaf_for(shadow, cpu->shadow, gva.addr, &rights);
 
-    while (table && table->level > 1) {
-        u64 entry = entry_load(&table->entries[level_index(gva.addr, table->level)]);
-
-        table = entry_is_link(table->level, entry) ? table_below(shadow, entry) : NULL;
-    }
     if (table && table->position[SET_UNSYNCED] &&
         sync_entry(shadow, table, level_index(gva.addr, 1)))
         table->rent = 0;

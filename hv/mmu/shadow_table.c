@@ -70,6 +70,7 @@ struct shadow_table *table_make(struct shadow *shadow, u64 origin, u32 role)
     table->origin = origin;
     table->guest = NULL;
     table->reserved = role & ROLE_DIRECT ? 0 : shadow->holder->walker.reserved[table->level];
+    entry_choose_flags(shadow, table);
     if (!(role & ROLE_DIRECT))
         join_shadows(shadow, table);
     return table;

@@ -49,8 +49,10 @@ enum role {
     ROLE_NO_EXECUTE = 1 << 16,
 };
 
-#define ROLE_PART_SHIFT 3
-#define PRESENT_WORDS   (TABLE_ENTRIES / 64)
+#define ROLES_WITH_ODD_SOURCES (ROLE_DIRECT | ROLE_32BIT)
+#define ROLE_PART_SHIFT        3
+#define PTE_IN_USE             (PTE_PRESENT | PTE_ACCESSED)
+#define PRESENT_WORDS          (TABLE_ENTRIES / 64)
 
 /* Entry `index` of table number n is *slot* n * 512 + index. Table 0 is not used. */
 typedef u32 slot_t;
@@ -67,6 +69,8 @@ struct shadow_table {
     const void *guest; /* the first guest entry that this table covers; NULL if direct */
     u64 origin;        /* the guest table's address; if direct, the source of entry 0 */
     u64 reserved;      /* bits that make a source invalid */
+    u64 page_flags,
+        copied_flags; /* a page's entry has the first, and its source's among the second */
     u64 present[PRESENT_WORDS];
     struct shadow_table *next; /* another shadow of the same guest table; or the next free one */
     u32 role;
@@ -124,8 +128,8 @@ struct shadow {
     struct frame *frames;
     struct region *regions;
     struct table_set set[TABLE_SETS];
-    atomic_bool upper_unsynced; /* false only if no upper table is; read without the lock */
-    u64 changes;                /* to present entries: a TLB may hold what they were */
+    bool upper_unsynced; /* false only if no upper table is */
+    u64 changes;         /* to present entries: a TLB may hold what they were */
 
     void *pool; /* the allocation with entries, sources, tables and sets */
     u64 pool_size;
@@ -231,6 +235,33 @@ static inline struct shadow_table *root_for(const struct shadow_cpu *cpu, u64 ad
     return cpu->root[cpu->four_level ? 0 : (u32)address >> 30];
 }
 
+/* The shadow of the guest's leaf table for `address`, if links lead there; `rights` gets theirs. */
+static ALWAYS_INLINE struct shadow_table *
+leaf_for(const struct shadow *shadow, const struct shadow_cpu *cpu, u64 address, u64 *rights)
+{
+    const struct shadow_table *root = root_for(cpu, address);
+    u64 in_all = ~UINT64_C(0), in_any = 0, link = 0;
+
+    if (unlikely(!root))
+        return NULL;
+
+    const u64 *entries = root->entries;
+
+#pragma GCC unroll 3
+    for (unsigned level = WALK_LEVELS; level > 1; level--) {
+        if (level > 2 && unlikely(!cpu->four_level))
+            continue;
+        link = entry_load(&entries[level_index(address, level)]);
+        if ((link & (PTE_PRESENT | PTE_LARGE | SHADOW_TO_DIRECT)) != PTE_PRESENT)
+            return NULL;
+        in_all &= link;
+        in_any |= link;
+        entries = hpa_to_pointer(HPA(link & PTE_ADDRESS));
+    }
+    *rights = (in_all & (PTE_WRITABLE | PTE_USER)) | (in_any & PTE_NO_EXECUTE);
+    return table_below(shadow, link);
+}
+
 /* shadow_pool.c: the tables' memory. */
 #define TABLES_PER_STEP 4 /* the most that one fault or one CR3 load makes */
 void pool_make_room(struct shadow *shadow);
@@ -257,14 +288,28 @@ enum link_effort {
     LINK_IF_SHADOWED, /* to a table that exists */
     LINK_ALWAYS,      /* makes the table below; may drop others, `table` among them */
 };
-u64 entry_source(const struct shadow_table *table, unsigned index);
+u64 entry_odd_source(const struct shadow_table *table, unsigned index);
+
+static inline u64 entry_source(const struct shadow_table *table, unsigned index)
+{
+    return likely(!(table->role & ROLES_WITH_ODD_SOURCES))
+               ? entry_load((const u64 *)table->guest + index)
+               : entry_odd_source(table, index);
+}
+
+void entry_choose_flags(const struct shadow *shadow, struct shadow_table *table);
 void entry_clear(struct shadow *shadow, struct shadow_table *table, unsigned index);
 void entry_link(struct shadow *shadow, struct shadow_table *table, unsigned index, u64 source,
                 struct shadow_table *child);
 void entry_fill(struct shadow *shadow, struct shadow_table *table, unsigned index, u64 source,
                 enum link_effort effort);
+/* The same, quicker, for a leaf whose role has CR0.WP and a source that is valid and in use. */
+void entry_map_page(struct shadow *shadow, struct shadow_table *table, unsigned index, u64 source);
 /* Without CR0.WP: makes a read-only user page writable, and the supervisor's alone. */
 void entry_open_to_supervisor(struct shadow *shadow, struct shadow_table *table, unsigned index);
+
+/* shadow_prefetch.c: fills the neighbours of the entry that a fault has just filled. */
+void prefetch_around(struct shadow *shadow, struct shadow_table *table, unsigned index);
 
 /* shadow_guard.c: write protection. */
 /* `mapping` is the entry's address and PTE_LARGE. */

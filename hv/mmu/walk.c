@@ -37,6 +37,10 @@ void walker_update(struct walker *walker)
     walker->reserved[3] = reserved | (walker->limits.huge_pages ? 0 : PTE_LARGE);
     walker->reserved[4] = reserved | PTE_LARGE | walker->limits.reserved_in_upper;
 
+    walker->reported = PF_WRITE | PF_USER;
+    if (state->cr4 & CR4_SMEP || (walker->format != PAGING_32BIT && state->efer & EFER_NXE))
+        walker->reported |= PF_FETCH;
+
     for (unsigned rights = 0; rights < COUNT_OF(walker->denied); rights++)
         walker->denied[rights] =
             walker->format == PAGING_OFF
@@ -47,10 +51,7 @@ void walker_update(struct walker *walker)
 static enum walk_result page_fault(const struct walker *walker, unsigned access, u32 cause,
                                    struct walk *walk)
 {
-    bool reports_fetch = walker->state.cr4 & CR4_SMEP ||
-                         (walker->format != PAGING_32BIT && walker->state.efer & EFER_NXE);
-
-    walk->error_code = cause | (access & (PF_WRITE | PF_USER | (reports_fetch ? PF_FETCH : 0)));
+    walk->error_code = cause | (access & walker->reported);
     return WALK_FAULT;
 }
 

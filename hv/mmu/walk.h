@@ -77,6 +77,7 @@ struct walker {
     enum paging_format format;
     u64 reserved[WALK_LEVELS + 1]; /* by level: bits that no present entry may have */
     u32 denied[8];                 /* by a page's rights: see walk_denied */
+    u32 reported;                  /* the bits of an access that go into an error code */
 };
 
 /* The set of accesses that fault on a page with these rights. */
