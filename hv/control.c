@@ -108,31 +108,55 @@ static bool serve_resume(struct vm *vm, struct request *request)
     return true;
 }
 
-static bool serve_setting(struct vm *vm, struct request *request)
+static bool no_nested_paging(const struct vm *vm, struct request *request)
+{
+    return fail(&request->error, "no_nested_paging",
+                "this processor has no nested paging, so vm %s stays in shadow mode",
+                vm->config->name);
+}
+
+static bool serve_paging(struct vm *vm, struct request *request)
 {
     struct vm_settings settings = vm->settings;
-    enum request_kind kind = request->kind;
 
-    if (kind == REQUEST_PAGING && request->choice != CHOICE_AUTO)
-        settings.held = (enum paging_mode)request->choice;
-    if (kind == REQUEST_PAGING || kind == REQUEST_RESTORE)
-        settings.choice =
-            kind == REQUEST_PAGING ? request->choice : (enum paging_choice)settings.held;
-    else if (kind == REQUEST_POLICY)
-        settings.policy = request->policy;
-    else if (kind == REQUEST_FLIP)
-        settings.flip_ns = request->period_ns;
-    else if (kind == REQUEST_BOUNCE)
-        settings.bounce_ns = request->period_ns;
-    else
-        settings.trace = request->on;
+    settings.choice =
+        request->kind == REQUEST_RESTORE ? (enum paging_choice)settings.held : request->choice;
+    if (settings.choice == CHOICE_NESTED && !vendor_features.nested_format)
+        return no_nested_paging(vm, request);
+    if (settings.choice != CHOICE_AUTO)
+        settings.held = (enum paging_mode)settings.choice;
+    switch_configure(vm, &settings, true);
+    switch_hold(vm);
+    return true;
+}
 
-    if (!vendor_features.nested_format &&
-        (settings.held == MODE_NESTED || settings.flip_ns || settings.bounce_ns))
-        return fail(&request->error, "no_nested_paging",
-                    "this processor has no nested paging, so vm %s stays in shadow mode",
-                    vm->config->name);
-    switch_configure(vm, &settings, kind != REQUEST_TRACE && kind != REQUEST_BOUNCE);
+static bool serve_policy(struct vm *vm, struct request *request)
+{
+    struct vm_settings settings = vm->settings;
+
+    settings.policy = request->policy;
+    switch_configure(vm, &settings, true);
+    return true;
+}
+
+static bool serve_period(struct vm *vm, struct request *request)
+{
+    struct vm_settings settings = vm->settings;
+    bool flip = request->kind == REQUEST_FLIP;
+
+    if (request->period_ns && !vendor_features.nested_format)
+        return no_nested_paging(vm, request);
+    *(flip ? &settings.flip_ns : &settings.bounce_ns) = request->period_ns;
+    switch_configure(vm, &settings, flip);
+    return true;
+}
+
+static bool serve_trace(struct vm *vm, struct request *request)
+{
+    struct vm_settings settings = vm->settings;
+
+    settings.trace = request->on;
+    switch_configure(vm, &settings, false);
     return true;
 }
 
@@ -187,12 +211,12 @@ static const struct {
     [REQUEST_STOP] = {serve_stop, WHEN_UP, false},
     [REQUEST_PAUSE] = {serve_pause, WHEN_UP, false},
     [REQUEST_RESUME] = {serve_resume, WHEN_UP, false},
-    [REQUEST_PAGING] = {serve_setting, WHENEVER, false},
-    [REQUEST_RESTORE] = {serve_setting, WHENEVER, false},
-    [REQUEST_POLICY] = {serve_setting, WHENEVER, false},
-    [REQUEST_FLIP] = {serve_setting, WHENEVER, false},
-    [REQUEST_BOUNCE] = {serve_setting, WHENEVER, false},
-    [REQUEST_TRACE] = {serve_setting, WHENEVER, false},
+    [REQUEST_PAGING] = {serve_paging, WHENEVER, false},
+    [REQUEST_RESTORE] = {serve_paging, WHENEVER, false},
+    [REQUEST_POLICY] = {serve_policy, WHENEVER, false},
+    [REQUEST_FLIP] = {serve_period, WHENEVER, false},
+    [REQUEST_BOUNCE] = {serve_period, WHENEVER, false},
+    [REQUEST_TRACE] = {serve_trace, WHENEVER, false},
     [REQUEST_STATS] = {serve_stats, WHENEVER, false},
     [REQUEST_TRANSLATE] = {serve_translate, WHEN_UP, true},
     [REQUEST_REGS] = {serve_regs, WHEN_UP_OR_DEAD, true},

@@ -1,6 +1,6 @@
 /* Between the guest's paging registers and the processor's. The controls are a function of the
  * guest's state and the MMU's wishes alone, so a vCPU that was switched equals a fresh one. */
-#include "vcpu.h"
+#include "vm.h"
 
 /* An endless delivery of #DB or #AC would hold the core against any interrupt. */
 #define ALWAYS_EXITING (1U << VECTOR_DB | 1U << VECTOR_AC | 1U << VECTOR_MC)
@@ -80,14 +80,25 @@ void vcpu_load_controls(struct vcpu *vcpu)
 {
     const struct paging_state *guest = vcpu_paging(vcpu);
 
+    atomic_fetch_and(&vcpu->mmu.duties, ~(unsigned)MMU_LOAD_HARDWARE);
     vcpu->controls = controls_derive(guest, &vcpu->mmu.hardware, &vcpu->sampler);
     vendor.load_controls(vcpu);
+}
+
+void vcpu_attach_sampler(struct vcpu *vcpu)
+{
+    const struct sampler_settings *settings = &vcpu->vm->sampler.settings;
+
+    if (!vcpu->sampled) /* so that the unmeasured time falls before the first period */
+        sampler_enter_guest(&vcpu->sampler);
+    vcpu->sampled = settings->deciding || settings->tracing;
+    sampler_cpu_attach(&vcpu->sampler);
+    vcpu_load_controls(vcpu);
 }
 
 void vcpu_attach(struct vcpu *vcpu, struct paging_state state)
 {
     vcpu->observed_at = vcpu->exits;
     mmu_attach(&vcpu->mmu, &state);
-    sampler_cpu_attach(&vcpu->sampler);
-    vcpu_load_controls(vcpu);
+    vcpu_attach_sampler(vcpu);
 }

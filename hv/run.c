@@ -106,19 +106,22 @@ static ALWAYS_INLINE bool needs_attention(struct vcpu *vcpu)
 static ALWAYS_INLINE enum exit_reason run_guest(struct vcpu *vcpu)
 {
     unsigned duties = mmu_enter_guest(&vcpu->mmu);
+    enum exit_reason reason;
 
     if (unlikely(duties & MMU_LOAD_HARDWARE))
         vcpu_load_controls(vcpu);
-    sampler_enter_guest(&vcpu->sampler);
-
-    enum exit_reason reason = vendor.run(vcpu, duties);
-
-    sampler_leave_guest(&vcpu->sampler);
+    if (vcpu->sampled) {
+        sampler_enter_guest(&vcpu->sampler);
+        reason = vendor.run(vcpu, duties);
+        sampler_leave_guest(&vcpu->sampler);
+    } else {
+        reason = vendor.run(vcpu, duties);
+    }
     mmu_leave_guest(&vcpu->mmu);
     return reason;
 }
 
-void vcpu_run(struct vcpu *vcpu)
+NOINLINE void vcpu_run(struct vcpu *vcpu)
 {
     while (likely(!needs_attention(vcpu)) || attend(vcpu)) {
         enum exit_reason reason = run_guest(vcpu);

@@ -178,13 +178,10 @@ static void change_sampler(void *argument)
     sampler_configure(&change->vm->sampler, &settings, change->afresh);
 }
 
-static void attach_sampler(void *member, void *argument)
+static void attach_sampler(void *vcpu, void *argument)
 {
-    struct vcpu *vcpu = member;
-
     (void)argument;
-    sampler_cpu_attach(&vcpu->sampler);
-    vcpu_load_controls(vcpu);
+    vcpu_attach_sampler(vcpu);
 }
 
 /* ---- Settings ---- */
@@ -212,6 +209,11 @@ void switch_end(struct vm *vm)
     timer_cancel(&vm->audit);
 }
 
+static bool has_left_held_mode(const struct vm *vm)
+{
+    return vm->settings.choice != CHOICE_AUTO && vm->mode != vm->settings.held;
+}
+
 void switch_configure(struct vm *vm, const struct vm_settings *settings, bool afresh)
 {
     static const struct quiesce_plan plan = {.change = change_sampler, .depart = attach_sampler};
@@ -228,11 +230,12 @@ void switch_configure(struct vm *vm, const struct vm_settings *settings, bool af
     if (settings->bounce_ns != old.bounce_ns)
         set_metronome(&vm->bounce, bounce, settings->bounce_ns);
     quiesce_run(&vm->quiesce, &plan, &(struct change){vm, .afresh = afresh});
-
-    if (settings->choice == CHOICE_AUTO || settings->held == vm->mode)
-        return;
-    if (old.flip_ns && !settings->flip_ns)
+    if (old.flip_ns && !settings->flip_ns && has_left_held_mode(vm))
         switch_to(vm, settings->held, "flip");
-    else if (afresh)
-        switch_aloud(vm, settings->held, "command");
+}
+
+void switch_hold(struct vm *vm)
+{
+    if (vm_is_up(vm) && has_left_held_mode(vm))
+        switch_aloud(vm, vm->settings.held, "command");
 }

@@ -16,3 +16,5 @@ void switch_end(struct vm *vm);
 /* Gives the VM new settings, which take effect at once if it is up. `afresh`: the policy forgets
  * its history. */
 void switch_configure(struct vm *vm, const struct vm_settings *settings, bool afresh);
+/* Switches to the mode that the settings hold, unless they leave it to the policy. */
+void switch_hold(struct vm *vm);

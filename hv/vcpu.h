@@ -31,6 +31,7 @@ struct vcpu {
     struct event event; /* delivered at the next entry */
     unsigned blocking, windows;
     _Atomic unsigned requests; /* any core adds to them */
+    bool sampled;              /* its time in and out of the guest is being measured */
     struct board_cpu *board;
     u64 exits;
     u64 observed_at;                   /* `exits` when the paging registers were last read */
@@ -86,6 +87,8 @@ void vcpu_run(struct vcpu *vcpu);
 const struct paging_state *vcpu_paging(struct vcpu *vcpu);
 /* Gives the processor the controls that follow from the vCPU's state and the VM's mode. */
 void vcpu_load_controls(struct vcpu *vcpu);
+/* After the VM's sampler has been configured. */
+void vcpu_attach_sampler(struct vcpu *vcpu);
 /* Starts the vCPU afresh in the VM's present mode. */
 void vcpu_attach(struct vcpu *vcpu, struct paging_state state);
 
