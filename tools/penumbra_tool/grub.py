@@ -25,7 +25,7 @@ _FORMATS = {
     "i386-pc": ("grub-pc-bin", "biosdisk part_gpt fat", "(,gpt1)/grub"),
     "i386-pc-eltorito": ("grub-pc-bin", "biosdisk iso9660", "/grub"),
     "i386-pc-pxe": ("grub-pc-bin", "pxe tftp", "(pxe)/grub"),
-    "x86_64-efi": ("grub-efi-amd64-bin", "part_gpt fat", "/grub"),
+    "x86_64-efi": ("grub-efi-amd64-bin", "efi_gop part_gpt fat", "/grub"),
 }
 
 

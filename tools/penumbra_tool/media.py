@@ -107,7 +107,7 @@ start={_CORE_START}, size={_VOLUME_START - _CORE_START}, type={_BIOS_PARTITION},
 
 
 def write_iso(payload: Payload, image: Path) -> Path:
-    """UEFI firmware reads only FAT, so the files are there twice: once in an appended volume."""
+    """UEFI firmware reads only FAT, so the files are there twice: once in a volume of their own."""
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         volume = scratch / "efi.img"
@@ -115,17 +115,16 @@ def write_iso(payload: Payload, image: Path) -> Path:
         size = _volume_size(efi_files)
         _create(volume, size)
         _write_volume(volume, 0, size // SECTOR, efi_files)
-        files = _grub_files(payload, scratch)
+        files = _grub_files(payload, scratch) | {volume.name: volume}
         files["grub/core.img"] = grub.core_image("i386-pc-eltorito", scratch)
         grafts = [f"{name}={path.resolve()}" for name, path in files.items()]
         options = f"""
             -as mkisofs -quiet -rock -iso-level 3 -volid PENUMBRA -graft-points
             -b grub/core.img -no-emul-boot -boot-load-size 4 -boot-info-table
             --grub2-boot-info --grub2-mbr {grub.boot_sector("boot_hybrid.img")}
-            -eltorito-alt-boot -e --interval:appended_partition_2:all:: -no-emul-boot
-            -appended_part_as_gpt -append_partition 2 0xef
+            --efi-boot efi.img -efi-boot-part --efi-boot-image --protective-msdos-label
         """
-        programs.output("xorriso", *options.split(), volume, "-o", image, *grafts)
+        programs.output("xorriso", *options.split(), "-o", image, *grafts)
     return image
 
 

@@ -73,7 +73,8 @@ class Receiver:
         if not record:
             return
         if record["type"] == "refusal":
-            self._text_reply = record | {"type": "reply", "ok": False}
+            if self._command:  # else it is the boot loader's
+                self._text_reply = record | {"type": "reply", "ok": False}
         elif record["type"] != "echo":
             self._accept(record)
         elif records.is_echo_of(record, self._command):

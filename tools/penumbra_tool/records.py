@@ -44,6 +44,11 @@ def guest_text(record: Record) -> str:
     return line.encode("latin-1").decode(errors="replace").rstrip("\r")
 
 
+def moment(record: Record) -> int:
+    """When a JSON record's event happened. Its `time` is later if other records overtook it."""
+    return int(record["time"] - record.get("late_ns", 0))
+
+
 def is_echo_of(record: Record, command: str) -> bool:
     """An echo that other output has interrupted is drawn again, and only the whole one counts."""
     return _BLANKS.sub(b"", record["command"].encode("latin-1")) == _BLANKS.sub(

@@ -111,7 +111,7 @@ class Session(Receiver):
         output = text.rpartition(end[0])[0]
         if check and int(end[1]):
             raise ToolError(f"the guest's command ended with status {end[1]}:\n{output}")
-        time_ns = lines[-1]["time"] - begin["time"] if self.json else None
+        time_ns = records.moment(lines[-1]) - records.moment(begin) if self.json else None
         return ShellResult(int(end[1]), output, time_ns)
 
     def power_off(self) -> None:
