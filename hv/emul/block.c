@@ -122,12 +122,15 @@ static bool translate_mov(struct builder *b)
         emit_memory(b, step_store, NULL, emit_source(b));
         return true;
     }
-    if (instruction->size < sizeof(u32))
+    if (instruction->size < sizeof(u32) && instruction->operation != OP_MOV)
         return false;
 
     u64 *destination = gpr(b, instruction->destination);
 
-    if (instruction->operation == OP_MOVSX) {
+    if (instruction->size < sizeof(u32)) {
+        emit(b, step_merge, destination, emit_source(b))->displacement =
+            size_mask(instruction->size);
+    } else if (instruction->operation == OP_MOVSX) {
         struct step *step = emit(b, step_extend, destination, emit_source(b));
 
         step->size = instruction->source_size;
@@ -177,6 +180,14 @@ static bool translate_pop(struct builder *b)
     return true;
 }
 
+static bool translate_leave(struct builder *b)
+{
+    if (b->instruction.size != sizeof(u64))
+        return false;
+    emit(b, step_pop, gpr(b, RBP), gpr(b, RBP));
+    return true;
+}
+
 static bool translate_branch(struct builder *b)
 {
     const struct instruction *instruction = &b->instruction;
@@ -216,15 +227,11 @@ static bool translate_invlpg(struct builder *b)
 }
 
 static bool (*const translators[OPERATIONS])(struct builder *) = {
-    [OP_ADD... OP_BTC] = translate_alu,
-    [OP_MOV... OP_MOVSX] = translate_mov,
-    [OP_LEA] = translate_lea,
-    [OP_NOP] = translate_nop,
-    [OP_PUSH] = translate_push,
-    [OP_POP] = translate_pop,
-    [OP_JCC... OP_CALL] = translate_branch,
-    [OP_RET] = translate_ret,
-    [OP_INVLPG] = translate_invlpg,
+    [OP_ADD... OP_BTC] = translate_alu, [OP_MOV... OP_MOVSX] = translate_mov,
+    [OP_LEA] = translate_lea,           [OP_NOP] = translate_nop,
+    [OP_PUSH] = translate_push,         [OP_POP] = translate_pop,
+    [OP_LEAVE] = translate_leave,       [OP_JCC... OP_CALL] = translate_branch,
+    [OP_RET] = translate_ret,           [OP_INVLPG] = translate_invlpg,
 };
 
 static bool is_high_byte(unsigned operand)

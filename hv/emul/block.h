@@ -120,7 +120,7 @@ static inline bool pages_hit(const struct page_cache *cache, u64 address, unsign
 }
 
 /* steps.c */
-step_handler step_move, step_extend, step_lea, step_load, step_load_8, step_load_to_modify,
-    step_store, step_push, step_pop, step_check_target, step_jump, step_return, step_branch,
-    step_branch_less, step_invlpg, step_general, step_stop;
+step_handler step_move, step_merge, step_extend, step_lea, step_load, step_load_8,
+    step_load_to_modify, step_store, step_push, step_pop, step_check_target, step_jump, step_return,
+    step_branch, step_branch_less, step_invlpg, step_general, step_stop;
 step_handler *step_alu(enum operation operation, unsigned size);

@@ -48,6 +48,13 @@ const struct step *step_move(struct emul_clusters *run, const struct step *step)
     return next(run, step);
 }
 
+/* To a byte or word register, which leaves the rest of it alone. */
+const struct step *step_merge(struct emul_clusters *run, const struct step *step)
+{
+    *step->destination ^= (*step->destination ^ *step->source) & step->displacement;
+    return next(run, step);
+}
+
 const struct step *step_extend(struct emul_clusters *run, const struct step *step)
 {
     *step->destination = sign_extend(*step->source, step->size) & step->displacement;
@@ -201,14 +208,14 @@ FLATTEN const struct step *step_push(struct emul_clusters *run, const struct ste
     return store(run, step, *step->destination - sizeof(u64), sizeof(u64), true);
 }
 
-/* `source` is RSP, and `destination` is not. */
+/* `source` is the top of the stack: RSP, or RBP for LEAVE. `destination` is not RSP. */
 const struct step *step_pop(struct emul_clusters *run, const struct step *step)
 {
-    u64 *rsp = (u64 *)step->source, top = *rsp;
+    u64 top = *step->source;
 
     if (unlikely(!pages_hit(&run->readable, top, sizeof(u64))))
         return miss(run, step, top, ACCESS_READ);
-    *rsp = top + sizeof(u64);
+    run->emul->registers->gpr[RSP] = top + sizeof(u64);
     *step->destination = load_sized(host_pointer(&run->readable, top), sizeof(u64));
     return next(run, step);
 }
