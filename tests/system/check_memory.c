@@ -9,7 +9,7 @@
 
 static uint64_t mark(size_t page, unsigned round)
 {
-    return (page + 1) * round * UINT64_C(0x9e3779b97f4a7c15);
+    return (page << 8 | (round + 1)) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
 int main(int count, char **arguments)
@@ -28,8 +28,9 @@ int main(int count, char **arguments)
         for (size_t page = 0; page < pages; page++) {
             uint64_t *word = &memory[page * WORDS_IN_A_PAGE + page % WORDS_IN_A_PAGE];
 
-            wrong += __atomic_exchange_n(word, mark(page, round + 1), __ATOMIC_RELAXED) !=
-                     mark(page, round);
+            /* A read of a fresh page would have Linux map it 4 KiB at a time, which is slow. */
+            wrong += round && *word != mark(page, round - 1);
+            *word = mark(page, round);
         }
         printf("round %u: %zu of %zu pages wrong\n", round, wrong, pages);
     }
