@@ -17,12 +17,13 @@
 #define TABLE_FLAGS  (PTE_PRESENT | PTE_WRITABLE | PTE_ACCESSED)
 
 static u64 root[TABLE_ENTRIES] ALIGNED(PAGE_SIZE);
+static unsigned early_used;
 
 static u64 *new_table(void)
 {
     static u64 early[EARLY_TABLES][TABLE_ENTRIES] ALIGNED(PAGE_SIZE);
-    static unsigned used;
-    u64 *table = used < EARLY_TABLES ? early[used++] : memory_alloc(PAGE_SIZE, PAGE_SIZE, 0);
+    u64 *table =
+        early_used < EARLY_TABLES ? early[early_used++] : memory_alloc(PAGE_SIZE, PAGE_SIZE, 0);
 
     if (!table)
         host_fail("too little memory for the hypervisor's page tables; add memory");
@@ -54,6 +55,13 @@ static u64 *descend(u64 *entry, unsigned level)
     return table;
 }
 
+/* A very fragmented map gets large pages that span its holes, where the memory-type range registers
+ * still apply. The other half of the early tables is kept for directories. */
+static bool must_save_tables(void)
+{
+    return early_used >= EARLY_TABLES / 2 && !memory_free_bytes();
+}
+
 /* Maps the largest page at `address` that ends by `end`. Returns where the mapped part ends. */
 static u64 map_page(u64 address, u64 end, u64 flags, unsigned top_leaf_level)
 {
@@ -61,9 +69,10 @@ static u64 map_page(u64 address, u64 end, u64 flags, unsigned top_leaf_level)
 
     for (unsigned level = ROOT_LEVEL;; level--) {
         u64 *entry = entry_in(table, level, address), size = level_size(level);
+        bool fits = level <= top_leaf_level && address % size == 0 && end - address >= size;
 
-        if (!*entry && level <= top_leaf_level && address % size == 0 && end - address >= size)
-            *entry = address | flags | (level ? PTE_LARGE : 0);
+        if (!*entry && (fits || (level == 1 && must_save_tables())))
+            *entry = align_down(address, size) | flags | (level ? PTE_LARGE : 0);
         if (level == 0 || *entry & PTE_LARGE)
             return align_down(address, size) + size;
         table = descend(entry, level);
