@@ -3,6 +3,7 @@
 
 #include "console/config_keys.h"
 #include "host/clock.h"
+#include "host/host.h"
 #include "lib/format.h"
 #include "lib/string.h"
 
@@ -35,6 +36,7 @@ void reply_info(const struct call *call)
     record_string("version", PENUMBRA_VERSION);
     record_string("processor", info.processor);
     record_number("cores", info.cores);
+    record_number("unused_cores", host_facts()->unused_cores);
     record_number("tsc_hz", info.tsc_hz);
     record_string("vendor", info.vendor);
     record_string("features", info.features);
@@ -44,6 +46,8 @@ void reply_info(const struct call *call)
     record_string("counter_source", info.counter_source);
     record_string("counter_reason", info.counter_note);
     record_string("loader", info.loader);
+    record_string("serial", serial_description());
+    record_number("host_nmis", host_nmi_count());
     record_string("boot_id", boot_id);
     record_duration("uptime_ns", clock_now());
 }

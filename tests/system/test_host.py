@@ -99,11 +99,13 @@ def test_memory_above_4_gib_and_sparse_apic_ids(idle, firmware):
     assert 9 * GIB - 32 * MIB < reply["free_memory"] < 9 * GIB
 
 
+# OVMF cannot wake its own other cores once the paging mode has changed under it.
 @pytest.mark.parametrize(
-    ("machine", "cpu", "feature"),
-    [("qemu-svm", "la57=on", "la57"), ("bochs-vmx", None, "x2apic")],
+    ("feature", "words"),
+    [("la57", {"cpu": "la57=on", "cores": 1}), ("x2apic", {"machine": "bochs-vmx", "cores": 2})],
+    ids=["la57", "x2apic"],
 )
-def test_firmware_leaves_a_mode_on(idle, monkeypatch, tmp_path, capsys, machine, cpu, feature):
+def test_firmware_leaves_a_mode_on(idle, monkeypatch, tmp_path, capsys, feature, words):
     source, first = tree.ROOT / "tests/system/awkward_firmware.asm", tmp_path / "first.efi"
     assemble = ["nasm", "-fwin64", f'-DNEXT="{tree.built("penumbra.efi")}"', source]
     subprocess.run([*assemble, "-o", tmp_path / "first.o"], check=True)
@@ -113,8 +115,8 @@ def test_firmware_leaves_a_mode_on(idle, monkeypatch, tmp_path, capsys, machine,
     monkeypatch.setattr(
         Payload, "hypervisor", lambda self, kind: first if kind == "efi" else usual(self, kind)
     )
-    session = idle(machine, firmware="uefi", cpu=cpu, cores=2)
-    assert info(session)["cores"] == 2
+    session = idle(firmware="uefi", **words)
+    assert info(session)["cores"] == words["cores"]
     assert f"left on: {feature}" in capsys.readouterr().out
     session.command("start linux")
     assert "triple fault" in json.dumps(session.wait("stopped"))

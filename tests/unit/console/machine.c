@@ -57,6 +57,23 @@ size_t serial_read(void *bytes, size_t size)
     return size;
 }
 
+const struct host_facts *host_facts(void)
+{
+    static const struct host_facts facts;
+
+    return &facts;
+}
+
+u64 host_nmi_count(void)
+{
+    return 0;
+}
+
+const char *serial_description(void)
+{
+    return "fake";
+}
+
 u64 serial_overruns(void)
 {
     return machine.overruns;
