@@ -13,9 +13,6 @@
             return tried;                                                                          \
     } while (0)
 
-/* For the hottest paths: inlines all that a function calls, but for what is NOINLINE. */
-#define FLATTEN __attribute__((flatten))
-
 #define ACCESS_READ 0U
 
 /* The type field of a code or data segment. */

@@ -59,6 +59,7 @@ typedef struct {
 #define ALIGNED(bytes)      __attribute__((aligned(bytes)))
 #define NOINLINE            __attribute__((noinline))
 #define ALWAYS_INLINE       inline __attribute__((always_inline))
+#define FLATTEN             __attribute__((flatten)) /* inlines all that the function calls */
 #define PRINTF(text, first) __attribute__((format(printf, text, first)))
 
 /* Visits the set bits of `mask` from the lowest up; `bit` is an unsigned variable in scope. */

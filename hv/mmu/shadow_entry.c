@@ -49,22 +49,29 @@ static NOINLINE void forget_upper(struct shadow *shadow, struct shadow_table *ta
         flush_everyone_later(shadow->mmu); /* invariant 6 */
 }
 
+static ALWAYS_INLINE void put_in_leaf(struct shadow *shadow, struct shadow_table *table,
+                                      unsigned index, u64 entry, u64 source)
+{
+    bool was_present = table->sources[index];
+
+    table->sources[index] = source;
+    entry_store(&table->entries[index], entry);
+    if (was_present)
+        shadow->changes++;
+    if (was_present != (entry != 0)) {
+        table->present[index / 64] ^= BIT(index % 64);
+        table->count += entry ? 1 : -1;
+    }
+}
+
 static ALWAYS_INLINE void put(struct shadow *shadow, struct shadow_table *table, unsigned index,
                               u64 entry, u64 source)
 {
     u64 old = entry_load(&table->entries[index]), old_source = table->sources[index];
 
-    entry_store(&table->entries[index], entry);
-    table->sources[index] = source;
-    if (!old != !entry) {
-        table->present[index / 64] ^= BIT(index % 64);
-        table->count += entry ? 1 : -1;
-    }
-    if (old) {
-        shadow->changes++;
-        if (table->level > 1)
-            forget_upper(shadow, table, index, old, old_source);
-    }
+    put_in_leaf(shadow, table, index, entry, source);
+    if (old && table->level > 1)
+        forget_upper(shadow, table, index, old, old_source);
 }
 
 void entry_clear(struct shadow *shadow, struct shadow_table *table, unsigned index)
@@ -115,7 +122,7 @@ static ALWAYS_INLINE void map_page(struct shadow *shadow, struct shadow_table *t
     u64 offset = guest_map_offset(&shadow->map, GPA(gpa));
 
     if (unlikely(offset == GUEST_NOT_RAM)) {
-        entry_clear(shadow, table, index);
+        put_in_leaf(shadow, table, index, 0, 0);
         return;
     }
 
@@ -125,10 +132,11 @@ static ALWAYS_INLINE void map_page(struct shadow *shadow, struct shadow_table *t
         guard_note_writer(shadow, &shadow->frames[gpa / PAGE_SIZE], table, index, gpa + offset);
         entry |= frame_is_guarded(shadow, gpa) ? SHADOW_MAY_WRITE : SHADOW_MAY_WRITE | PTE_WRITABLE;
     }
-    put(shadow, table, index, entry, source);
+    put_in_leaf(shadow, table, index, entry, source);
 }
 
-void entry_map_page(struct shadow *shadow, struct shadow_table *table, unsigned index, u64 source)
+FLATTEN void entry_map_page(struct shadow *shadow, struct shadow_table *table, unsigned index,
+                            u64 source)
 {
     map_page(shadow, table, index, source, source);
 }
@@ -247,6 +255,12 @@ static NOINLINE void fill_upper(struct shadow *shadow, struct shadow_table *tabl
         entry_clear(shadow, table, index);
 }
 
+static NOINLINE void map_page_without_wp(struct shadow *shadow, struct shadow_table *table,
+                                         unsigned index, u64 source)
+{
+    map_page(shadow, table, index, source, source_without_wp(table->role, source));
+}
+
 void entry_fill(struct shadow *shadow, struct shadow_table *table, unsigned index, u64 source,
                 enum link_effort effort)
 {
@@ -255,7 +269,7 @@ void entry_fill(struct shadow *shadow, struct shadow_table *table, unsigned inde
     else if (table->level > 1)
         fill_upper(shadow, table, index, source, effort);
     else if (unlikely(table->role & ROLE_NO_WP))
-        map_page(shadow, table, index, source, source_without_wp(table->role, source));
+        map_page_without_wp(shadow, table, index, source);
     else
         entry_map_page(shadow, table, index, source);
 }

@@ -12,7 +12,8 @@
 #define UNSYNCED_PER_VCPU 16
 
 /* These return whether anything had changed. */
-static bool sync_entry(struct shadow *shadow, struct shadow_table *table, unsigned index)
+static ALWAYS_INLINE bool sync_entry(struct shadow *shadow, struct shadow_table *table,
+                                     unsigned index)
 {
     u64 source = entry_source(table, index);
 
