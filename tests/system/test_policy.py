@@ -22,13 +22,13 @@ def session():
 
 def start(session, command):
     """Leave a command running, on the vCPU that is not the leader."""
-    session.shell(f"taskset 2 sh -c '{command}' &")
+    session.shell(f"taskset 2 sh -c '{command}' | cat &")  # a background job may not drain a terminal
     if command.startswith("mmuload"):
         session.expect("BEGIN")
 
 
 def stop(session):
-    session.shell("kill $!; wait")
+    session.shell("kill -9 %%; wait")
 
 
 def trace(session, count):
