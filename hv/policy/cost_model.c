@@ -10,6 +10,7 @@
 #define EVENT_EXITS   2
 #define REFILL_EVENTS 512
 
+#define DEAREST_EXIT        256  /* bare exits that a period's paging exits may cost on average */
 #define ENOUGH_EVENTS       64   /* in a period, to learn their price from */
 #define EVENT_PRICE_RANGE   32   /* how many exits one event may be found to cost */
 #define WALK_PRICE_RANGE    8    /* how far above the machine's price a program's may be found */
@@ -52,6 +53,15 @@ static u64 refill_price(const struct cost_model *model, const struct sample *sam
 
 /* ---- Shadow paging: exits ---- */
 
+/* Time beyond all reason went to something else: the firmware, or an emulator's own host. */
+static u64 paging_cycles(const struct sample *sample)
+{
+    u64 dearest = DEAREST_EXIT * count(sample, SAMPLE_EXIT_PRICE);
+
+    return MIN(count(sample, SAMPLE_PAGING_CYCLES),
+               product(count(sample, SAMPLE_PAGING_EXITS), dearest, 1));
+}
+
 /* After a switch, what the guest's events do not explain is put down to the refill: for as long as
  * it is falling, or within twice the last refill. Returns this period's part. */
 static u64 follow_refill(struct cost_model *model, const struct sample *sample, u64 spent, u64 busy)
@@ -87,7 +97,7 @@ static u64 shadow_cost(struct cost_model *model, const struct sample *sample, u6
     if (sample->mode == MODE_NESTED)
         return product(events(sample), event_price(model, sample), 1);
 
-    u64 spent = count(sample, SAMPLE_PAGING_CYCLES);
+    u64 spent = paging_cycles(sample);
     if (model->refilling)
         spent -= follow_refill(model, sample, spent, busy);
     if (!model->refilling)
@@ -183,7 +193,7 @@ void cost_model_switched(struct cost_model *model, enum paging_mode mode)
 struct costs cost_model_price(struct cost_model *model, const struct sample *sample)
 {
     struct costs costs = {
-        .busy = count(sample, SAMPLE_CYCLES) + count(sample, SAMPLE_PAGING_CYCLES),
+        .busy = count(sample, SAMPLE_CYCLES) + paging_cycles(sample),
     };
 
     costs.of[MODE_SHADOW] = shadow_cost(model, sample, costs.busy);

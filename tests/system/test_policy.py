@@ -22,7 +22,9 @@ def session():
 
 def start(session, command):
     """Leave a command running, on the vCPU that is not the leader."""
-    session.shell(f"taskset 2 sh -c '{command}' | cat &")  # a background job may not drain a terminal
+    session.shell(
+        f"taskset 2 sh -c '{command}' | cat &"
+    )  # a background job may not drain a terminal
     if command.startswith("mmuload"):
         session.expect("BEGIN")
 
@@ -75,16 +77,19 @@ def test_faults_are_seen_in_both_modes(session):
     stop(session)
 
 
-def test_adaptive_follows_the_phases_with_the_leader_idle(session):
-    session.command("paging linux shadow")
-    for number, (command, mode) in enumerate([(FORKS, "nested"), (RANDOM, "shadow")] * 2):
-        start(session, command)
-        if number == 0:
-            session.command("paging linux auto")
-        while session.stats()["mode"] != mode:
-            session.wait("switch", to=mode)
-        assert "% of the time" in session.seen("switch", to=mode)[-1]["reason"]
-        stop(session)
+@pytest.mark.parametrize(
+    ("command", "worse", "better"), [(FORKS, "shadow", "nested"), (RANDOM, "nested", "shadow")]
+)
+def test_adaptive_leaves_the_worse_mode_with_the_leader_idle(session, command, worse, better):
+    session.command("paging linux nested")
+    start(session, command)
+    session.command(f"paging linux {worse}")
+    since = session.command("paging linux auto")["seq"]
+    while (switch := session.wait("switch"))["seq"] < since:
+        pass
+    assert switch["to"] == better
+    assert "% of the time" in switch["reason"]
+    stop(session)
 
 
 def test_a_held_mode_is_not_sampled(session):

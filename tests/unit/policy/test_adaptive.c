@@ -60,6 +60,7 @@ static double run_period(const struct machine *machine, const struct load *load,
     sample->value[SAMPLE_WALKS] = (u64)walks;
     sample->value[SAMPLE_GUEST_FAULTS] = (u64)faults;
     sample->value[SAMPLE_PAGING_CYCLES] = (u64)paging;
+    sample->value[SAMPLE_PAGING_EXITS] = (u64)(paging / machine->exit);
     sample->value[SAMPLE_EXIT_PRICE] = 1000;
     sample->value[SAMPLE_WALK_PRICE] = 30;
     return cycles;
@@ -165,6 +166,20 @@ static void a_refill_of_many_periods_is_waited_for(void **state)
     assert_within(&(struct machine){2000, 40, 1.2e7, false}, &load, 1.02, 1);
 }
 
+static void a_stalled_exit_is_not_blamed_on_shadow_paging(void **state)
+{
+    const struct sample stalled = {.mode = MODE_SHADOW,
+                                   .value = {[SAMPLE_PAGING_EXITS] = 1,
+                                             [SAMPLE_PAGING_CYCLES] = 900000000,
+                                             [SAMPLE_CYCLES] = 10000000,
+                                             [SAMPLE_EXIT_PRICE] = 1000}};
+
+    (void)state;
+    start("adaptive", NULL, NULL);
+    for (unsigned i = 0; i < 4; i++)
+        assert_string_equal(feed(&stalled), "stay");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -173,6 +188,7 @@ int main(void)
         cmocka_unit_test(long_phases_beat_both_fixed_modes),
         cmocka_unit_test(short_phases_do_not_make_it_oscillate),
         cmocka_unit_test(a_refill_of_many_periods_is_waited_for),
+        cmocka_unit_test(a_stalled_exit_is_not_blamed_on_shadow_paging),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
