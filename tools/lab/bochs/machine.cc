@@ -177,6 +177,7 @@ void lab_reset(unsigned cpu)
 
 void lab_guest_entered(unsigned cpu)
 {
+    processors[cpu]->mask_interrupts_for_guest();
     if (lab_modelled)
         processors[cpu]->guest_entered();
 }

@@ -171,6 +171,16 @@ void Processor::watch_stores(bool watch)
     lab_ports[cpu.which_cpu()].watch_stores = watch;
 }
 
+// Bochs works the masks out before it counts itself in the guest, so a guest entered with
+// RFLAGS.IF clear would hold off the host's interrupts. On real processors it cannot.
+void Processor::mask_interrupts_for_guest()
+{
+    cpu.handleInterruptMaskChange();
+    if (cpu.in_svm_guest && cpu.vmcb->ctrls.v_intr_masking &&
+        (cpu.vmcb->host_state.eflags & EFlagsIFMask))
+        cpu.unmask_event(BX_EVENT_PENDING_INTR | BX_EVENT_PENDING_LAPIC_INTR);
+}
+
 void Processor::guest_entered()
 {
     read_guest_controls();

@@ -33,6 +33,7 @@ class Processor
     Core &current_core();
     const Context &context();
 
+    void mask_interrupts_for_guest();
     void guest_entered();
     void guest_exiting();
     void reset();
