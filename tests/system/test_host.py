@@ -81,7 +81,11 @@ def last_words(session, kind):
 
 @pytest.mark.parametrize(
     "missing",
-    ["pit=off,hpet=off", "acpi=off", pytest.param("acpi=off,pit=off", marks=pytest.mark.long)],
+    [
+        "pit=off,hpet=off",
+        "acpi=off",
+        pytest.param("acpi=off,pit=off", marks=pytest.mark.long, id="only-rtc"),
+    ],
 )
 def test_the_clock_is_measured_with_any_timer(idle, missing):
     session = idle("qemu-icount", qemu_arguments=["-machine", missing])
