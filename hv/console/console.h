@@ -21,6 +21,9 @@ void console_start(const struct config *config);
 /* One byte from a guest's UART. It is taken even without room, up to a limit, and after that it is
  * counted as dropped. */
 void console_guest_output(unsigned vm, u8 byte);
+/* Asked of the VM from inside console_guest_output, so that a guest can mark a stretch of its work
+ * with two lines and a client can tell exactly how many exits it took. */
+u64 vm_exits_so_far(unsigned vm);
 /* Whether the UART should call its transmitter empty. */
 bool console_guest_has_room(unsigned vm);
 

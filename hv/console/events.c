@@ -32,6 +32,8 @@ static void describe_guest(const struct entry *entry)
     record_text(NODE_STRING, "line", entry->text, length);
     if (length == entry->header.size)
         record_bool("partial", true);
+    if (entry->header.exits)
+        record_value(NODE_NUMBER, "exits", entry->header.exits);
 }
 
 static void print_guest(const struct entry *entry)

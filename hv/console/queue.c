@@ -78,9 +78,10 @@ static void ring_read(struct queue *queue, void *bytes, size_t size)
     queue->taken += size;
 }
 
-static void push(struct queue *queue, enum entry_kind kind, u64 time, const void *body, size_t size)
+static void push(struct queue *queue, struct entry_header header, const void *body)
 {
-    struct entry_header header = {time, (u32)size, kind};
+    enum entry_kind kind = header.kind;
+    size_t size = header.size;
 
     if (queue->used[kind] + sizeof header + size > share[kind]) {
         if (!queue->dropped[kind]++)
@@ -92,10 +93,12 @@ static void push(struct queue *queue, enum entry_kind kind, u64 time, const void
     ring_write(queue, body, size);
 }
 
-static void push_line(struct queue *queue)
+static void push_line(struct queue *queue, u64 exits)
 {
+    struct entry_header header = {queue->line_time, exits, queue->line_length, ENTRY_GUEST};
+
     if (queue->line_length)
-        push(queue, ENTRY_GUEST, queue->line_time, queue->line, queue->line_length);
+        push(queue, header, queue->line);
     queue->line_length = 0;
 }
 
@@ -104,10 +107,10 @@ static void add(unsigned vm, enum entry_kind kind, const void *body, size_t size
     struct queue *queue = lock(vm);
 
     if (kind == ENTRY_STOPPED) {
-        push_line(queue);
+        push_line(queue, 0);
         queue->ended = true;
     }
-    push(queue, kind, clock_now(), body, size);
+    push(queue, (struct entry_header){clock_now(), 0, (u32)size, kind}, body);
     unlock(queue, true);
 }
 
@@ -122,7 +125,7 @@ void console_guest_output(unsigned vm, u8 byte)
     queue->line[queue->line_length++] = (char)byte;
     queue->line_time = clock_now();
     if (byte == '\n' || queue->line_length == GUEST_LINE_MAX)
-        push_line(queue);
+        push_line(queue, byte == '\n' ? vm_exits_so_far(vm) : 0);
     /* A line's first byte is news too: the console starts to time it. */
     unlock(queue, queue->line_length <= 1 || queue->raw);
 }
@@ -190,7 +193,7 @@ static bool take_loss(struct queue *queue, struct entry *entry)
 static bool take_entry(struct queue *queue, struct entry *entry)
 {
     if (queue->raw && !queue->used[ENTRY_GUEST])
-        push_line(queue);
+        push_line(queue, 0);
     if (queue->taken == queue->added)
         return false;
     ring_read(queue, &entry->header, sizeof entry->header);
@@ -239,7 +242,7 @@ u64 queue_release_partial(unsigned vm, u64 now)
     u64 due = waiting ? queue->line_time + PARTIAL_AFTER_NS : UINT64_MAX;
 
     if (due <= now)
-        push_line(queue);
+        push_line(queue, 0);
     unlock(queue, due <= now);
     return due <= now ? UINT64_MAX : due;
 }

@@ -20,6 +20,7 @@ struct machine {
     unsigned polls;
     void (*on_end)(void);    /* reboot or poweroff; does not return */
     struct request *request; /* the latest */
+    u64 exits[MAX_VMS];
     struct vm_status status[2];
     size_t screen_length;
     char guest_input[64 * KIB];

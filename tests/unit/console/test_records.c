@@ -16,6 +16,17 @@ static void guest_text_cannot_forge_a_record(void **state)
     expect_nothing();
 }
 
+static void a_line_tells_the_exits_at_its_end(void **state)
+{
+    (void)state;
+    guest_prints(WEB, "BEGIN");
+    machine.exits[WEB] = 41;
+    guest_prints(WEB, "\n");
+    machine.exits[WEB] = 99;
+    machine_run();
+    expect("'line':'BEGIN','exits':41");
+}
+
 static void an_unfinished_line_waits_a_second_and_then_all_is_quiet(void **state)
 {
     (void)state;
@@ -174,6 +185,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         JSON_TEST(guest_text_cannot_forge_a_record),
+        JSON_TEST(a_line_tells_the_exits_at_its_end),
         JSON_TEST(an_unfinished_line_waits_a_second_and_then_all_is_quiet),
         JSON_TEST(a_long_line_comes_in_pieces),
         JSON_TEST(a_vm_s_records_keep_their_order),

@@ -67,6 +67,11 @@ void control_status(unsigned vm, struct vm_status *status)
     *status = machine.status[vm];
 }
 
+u64 vm_exits_so_far(unsigned vm)
+{
+    return machine.exits[vm];
+}
+
 size_t control_send(unsigned vm, const void *bytes, size_t size)
 {
     size =
