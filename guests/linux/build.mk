@@ -8,3 +8,4 @@ $(LINUX_GUEST)/mmuload32: LINUX_GUEST_CFLAGS := -m32
 $(LINUX_GUEST)/mmuload $(LINUX_GUEST)/mmuload32: guests/linux/mmuload.c
 	@mkdir -p $(@D)
 	$(CC) $(WARNINGS) $(LINUX_GUEST_CFLAGS) -O2 -static -s $< -o $@
+include guests/linux/workloads/build.mk

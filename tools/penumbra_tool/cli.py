@@ -17,6 +17,7 @@ from .errors import ToolError, say
 COMMANDS = {
     "run": ".commands.run",
     "demo": ".commands.demo",
+    "bench": ".commands.bench",
     "check": ".commands.check",
     "image": ".commands.image",
     "doctor": ".commands.doctor",

@@ -1,0 +1,14 @@
+# What `penumbra bench` puts into a guest. The scripts and inputs need no building.
+
+BENCH_GUEST := $(BUILD)/guests/linux
+
+all: $(BENCH_GUEST)/stopwatch
+install: $(BENCH_GUEST)/stopwatch32
+
+$(BENCH_GUEST)/stopwatch32: BENCH_GUEST_CFLAGS := -m32
+$(BENCH_GUEST)/stopwatch $(BENCH_GUEST)/stopwatch32: guests/linux/workloads/stopwatch.c
+	@mkdir -p $(@D)
+	$(CC) $(WARNINGS) $(BENCH_GUEST_CFLAGS) -O2 -static -s $< -o $@
+
+INSTALL_BUILT += guests/linux/stopwatch guests/linux/stopwatch32
+INSTALL_SOURCES += guests/linux/workloads

@@ -1,0 +1,90 @@
+"""What a bench boots: the user's guest with the workloads' files, by itself or inside Linux KVM."""
+
+import copy
+import shlex
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from .. import guest, payload, programs, tree
+from ..config import Config
+from ..initramfs import Initramfs
+from ..launch import Request
+from ..machines import qemu
+from ..payload import Payload
+from ..units import MIB, mebibytes, parse_size, round_up
+from . import supplies
+
+_KVM_MODULES = ("irqbypass", "kvm", "kvm-amd", "kvm-intel")
+_KVM_FIRMWARE = ("bios-256k.bin", "linuxboot_dma.bin", "kvmvapic.bin")
+_KVM_HOST_MEMORY = 256 * MIB  # for Linux, QEMU and the shadow tables
+
+
+def _append(load: Payload, vm: str, files: Initramfs, scratch: Path) -> None:
+    """Linux unpacks one archive after another. The initrd is the tool's own, in `scratch`."""
+    with load.files[load.config.vms[vm]["initrd"]].open("ab") as initrd:
+        initrd.write(files.write(scratch / "more.cpio").read_bytes())
+
+
+def builtin_flavour(config: Config, vm: str) -> guest.Flavour | None:
+    """The VM's kind of built-in guest, if the tool makes its initrd."""
+    section = config.vms[vm]
+    return None if "initrd" in section else guest.flavour(section["kernel"])
+
+
+@dataclass
+class GuestRequest(Request):
+    """The first VM is the one measured. If it is the built-in guest, it gets `files` too."""
+
+    files: Initramfs = field(default_factory=Initramfs)
+
+    def effective(self) -> Config:
+        config = copy.deepcopy(self.config)
+        config.override(self.settings)
+        return config
+
+    def payload(self, scratch: Path) -> Payload:
+        load = super().payload(scratch)
+        vm = next(iter(load.config.vms))
+        if flavour := builtin_flavour(self.effective(), vm):
+            stopwatch = flavour.workloads.replace("mmuload", "stopwatch")
+            self.files.add_file("/bin/stopwatch", tree.built(f"guests/linux/{stopwatch}"))
+            _append(load, vm, self.files, scratch)
+        return load
+
+
+@dataclass
+class KvmRequest(GuestRequest):
+    """The built-in guest on the bare machine, holding QEMU and the guest that is measured."""
+
+    guest_arguments: str = ""  # for kvm-guest, after the mode; known once the payload is made
+
+    def payload(self, scratch: Path) -> Payload:
+        inner = super().payload(scratch)
+        vm = inner.bare_vm
+        memory = round_up(parse_size(vm["memory"]), 2 * MIB)
+        self.guest_arguments = shlex.join([str(mebibytes(memory)), vm["cpus"], vm["cmdline"]])
+
+        files = _kvm_files()
+        files.add_file("/kvm/kernel", inner.files[vm["kernel"]])
+        files.add_file("/kvm/initrd", inner.files[vm["initrd"]])
+        needed = memory + memory // 8 + _KVM_HOST_MEMORY + 3 * files.size()
+        config = Config.builtin()
+        config.override([f"memory={mebibytes(round_up(needed, 64 * MIB))}M", f"cpus={vm['cpus']}"])
+        (scratch / "kvm").mkdir()
+        outer = payload.prepare(config, (), scratch / "kvm")
+        _append(outer, guest.NAME, files, scratch / "kvm")
+        return replace(outer, bare=True)
+
+
+def _kvm_files() -> Initramfs:
+    files = Initramfs()
+    files.add_file("/bin/kvm-guest", supplies.SOURCES / "kvm-guest")
+    files.add("/kvm/qemu", Path(programs.find(qemu.PROGRAM)))
+    for name in _KVM_MODULES:
+        if module := guest.FLAVOURS["builtin"].module(name):
+            files.add_file(f"/kvm/{name.replace('-', '_')}.ko", module)
+    for folder in reversed(programs.output(qemu.PROGRAM, "-L", "help").splitlines()):
+        for name in _KVM_FIRMWARE:
+            if Path(folder, name).exists():
+                files.add_file(f"/kvm/firmware/{name}", Path(folder, name))
+    return files

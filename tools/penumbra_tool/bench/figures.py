@@ -1,0 +1,87 @@
+"""Means and confidence intervals over the runs that succeeded."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, geometric_mean, stdev
+
+from ..records import Record
+
+# The 95th percentile of Student's t, by degrees of freedom. Between two entries the lower serves.
+_T = {1: 6.314, 2: 2.920, 3: 2.353, 4: 2.132, 5: 2.015, 6: 1.943, 7: 1.895, 8: 1.860, 9: 1.833}
+_T |= {10: 1.812, 12: 1.782, 15: 1.753, 20: 1.725, 30: 1.697, 60: 1.671, 120: 1.658}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    margin: float | None  # half of the 90% confidence interval; one value has none
+    count: int
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Estimate":
+        count = len(values)
+        if count < 2:
+            return cls(values[0], None, count)
+        t = _T[max(freedom for freedom in _T if freedom < count)]
+        return cls(fmean(values), t * stdev(values) / math.sqrt(count), count)
+
+    def scaled(self, factor: float) -> "Estimate":
+        margin = None if self.margin is None else self.margin * factor
+        return Estimate(self.mean * factor, margin, self.count)
+
+
+def _distinct(values: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(values))
+
+
+class Figures:
+    """Runs, by workload and by label."""
+
+    def __init__(self, runs: Sequence[Record]) -> None:
+        self.runs = runs
+        self.workloads = _distinct(run["workload"] for run in runs)
+        self.labels = _distinct(run["label"] for run in runs)
+
+    def of(self, workload: str, label: str) -> list[Record]:
+        return [run for run in self.runs if (run["workload"], run["label"]) == (workload, label)]
+
+    def estimate(
+        self, workload: str, label: str, key: str | Callable[[Record], float | None] = "time_ns"
+    ) -> Estimate | None:
+        runs = [run for run in self.of(workload, label) if run["ok"]]
+        values = [run.get(key) if isinstance(key, str) else key(run) for run in runs]
+        known = [value for value in values if value is not None]
+        return Estimate.of(known) if known else None
+
+    def label_of(self, base: str) -> str | None:
+        """The plainest configuration with that base."""
+        runs = [run for run in self.runs if run["config"] == base]
+        return min(runs, key=lambda run: len(run.get("settings", ())))["label"] if runs else None
+
+    def baseline(self, workload: str) -> Estimate | None:
+        """The better fixed mode or, if neither was measured, the fastest configuration."""
+        for labels in (filter(None, map(self.label_of, ("nested", "shadow"))), self.labels):
+            times = [time for label in labels if (time := self.estimate(workload, label))]
+            if times:
+                return min(times, key=lambda time: time.mean)
+        return None
+
+    def relative(self, workload: str, label: str) -> Estimate | None:
+        time, baseline = self.estimate(workload, label), self.baseline(workload)
+        return time.scaled(1 / baseline.mean) if time and baseline and baseline.mean else None
+
+    def overall(self, label: str) -> float | None:
+        """The geometric mean of the relative times, if every workload that has any has one."""
+        ratios = [self.relative(name, label) for name in self.workloads if self.baseline(name)]
+        means = [ratio.mean for ratio in ratios if ratio and ratio.mean > 0]
+        return geometric_mean(means) if means and len(means) == len(ratios) else None
+
+    def summary(self) -> list[Record]:
+        return [
+            {"workload": workload, "label": label, "runs": time.count}
+            | {"time_ns": time.mean, "ci90_ns": time.margin}
+            for workload in self.workloads
+            for label in self.labels
+            if (time := self.estimate(workload, label))
+        ]

@@ -1,0 +1,158 @@
+"""One run: a workload in one configuration, from a fresh guest to a checked result."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ..errors import GuestStoppedError, HostLostError, ToolError, WaitTimeoutError
+from ..programs import last_lines
+from ..records import Record
+from .shell import Line, Timing, difference
+from .stages import Stage
+from .variants import MODES, Variant
+from .workloads import Workload
+
+_OUTPUT_LINES = 40  # kept with a run; the console's log has more
+
+
+def parts(lines: Sequence[Line]) -> list[Record]:
+    """What a workload says it measured: RESULT lines, each after a BEGIN and an END."""
+    found, exits = [], {}
+    for line in lines:
+        if mark := re.match(r"(BEGIN|END) name=", line.text):
+            exits[mark[1]] = line.exits
+        elif result := re.match(r"RESULT name=(\S+) ops=([1-9]\d*) ns=(\d+)", line.text):
+            part = {"name": result[1], "ops": int(result[2]), "ns": int(result[3])}
+            found.append(part | {"exits": difference(exits.get("BEGIN"), exits.get("END"))})
+            exits = {}
+    return found
+
+
+def _part_fields(found: list[Record]) -> Record:
+    if len(found) != 1:
+        return {"parts": found}
+    ops, time_ns, exits = found[0]["ops"], found[0]["ns"], found[0]["exits"]
+    return {
+        "parts": found,
+        "ops": ops,
+        "part_ns": time_ns,
+        "part_exits": exits,
+        "ns_per_op": time_ns / ops,
+        "exits_per_op": None if exits is None else exits / ops,
+    }
+
+
+def status_of(error: ToolError, under_penumbra: bool) -> str:
+    if isinstance(error, WaitTimeoutError):
+        return "timeout"
+    if isinstance(error, HostLostError):  # a bare kernel takes its machine with it
+        return "host_lost" if under_penumbra else "crash"
+    return "crash" if isinstance(error, GuestStoppedError) else "failed"
+
+
+@dataclass
+class Measurement:
+    """`run` is filled in as things become known, so that a failure keeps what came before it."""
+
+    stage: Stage
+    workload: Workload
+    variant: Variant
+    run: Record
+    timeout: float
+    fault: Callable[[Workload, str], str | None]
+    trace: list[Record] = field(default_factory=list)
+    dump: Record | None = None
+
+    def take(self) -> bool:
+        """Returns whether the machine can take another run."""
+        try:
+            self._take()
+        except ToolError as error:
+            self._fail(status_of(error, not self.variant.is_peer), str(error))
+            return not isinstance(error, HostLostError) and self._recover()
+        return self.stage.leave(healthy=True)
+
+    def _take(self) -> None:
+        stage, shell, workload = self.stage, self.stage.shell, self.workload
+        stage.enter(self.variant)
+        shell.load("command", workload.command)
+        connections, first = stage.session.line.reconnections, len(stage.session.records)
+        self.run |= stage.begin(self.variant)
+        try:
+            timing = shell.run("command", self.timeout, stream=workload.marks_parts)
+        finally:
+            self._keep_trace(stage.session.records[first:])
+        self.run |= stage.end()
+        self._note(timing)
+
+        lines = timing.lines if workload.marks_parts else self._captured()
+        output = "\n".join(line.text for line in lines)
+        self.run |= _part_fields(parts(lines)) | {"output": last_lines(output, _OUTPUT_LINES)}
+        self.run["line_drops"] = stage.session.line.reconnections - connections
+        self._judge(timing, self.fault(workload, output))
+
+    def _captured(self) -> list[Line]:
+        return [Line(text) for text in self.stage.shell.output("command").splitlines()]
+
+    def _keep_trace(self, records: Sequence[Record]) -> None:
+        kinds = ("sample", "switch", "dropped")
+        self.trace = [r for r in records if r["type"] in kinds and r.get("vm") == self.stage.vm]
+
+    def _note(self, timing: Timing) -> None:
+        """The counters in `stats` also take in the typing of the command; these do not."""
+        self.run |= {"time_ns": timing.time_ns, "exit_status": timing.status}
+        if (exits := difference(timing.begin.exits, timing.end.exits)) is not None:
+            self.run["exits"] = exits
+        start, end = timing.begin.time, timing.end.time
+        if start is None or end is None:
+            return
+        self.run["started_ns"] = start
+        switches = [r for r in self.trace if r["type"] == "switch"]
+        if self.variant.settings.keys() & {"flip", "bounce"} or any(
+            r.get("what") == "switch" for r in self.trace
+        ):
+            return  # only `stats` knows of those switches
+        mode, since, shares = self.run["start_mode"], start, dict.fromkeys(MODES, 0)
+        self.run["switches"] = 0
+        for switch in switches:
+            when = switch["time"] - switch.get("late_ns", 0)
+            if start <= when <= end:
+                shares[mode] += when - since
+                since = when
+                self.run["switches"] += 1
+            mode = switch["to"] if when <= end else mode
+        shares[mode] += end - since
+        self.run["mode_ns"] = shares
+
+    def _judge(self, timing: Timing, fault: str | None) -> None:
+        lost_lines = self.run["line_drops"] and self.workload.marks_parts and fault
+        if timing.time_ns is None or lost_lines:
+            self._fail("host_lost", "the serial line dropped, and part of the result with it")
+        elif timing.status:
+            self._fail("failed", f"the command ended with status {timing.status}")
+        elif fault := fault or self._user_check():
+            self._fail("wrong", fault)
+        else:
+            self.run |= {"ok": True, "status": "ok"}
+
+    def _user_check(self) -> str | None:
+        if not self.workload.check:
+            return None
+        shell = self.stage.shell
+        shell.load("check", self.workload.check)
+        captured = None if self.workload.marks_parts else "command"
+        status = shell.run("check", self.timeout, stdin=captured).status
+        words = last_lines(shell.output("check"), 3)
+        return f"the check ended with status {status}. {words}".strip() if status else None
+
+    def _fail(self, status: str, detail: str) -> None:
+        self.run |= {"ok": False, "status": status, "detail": detail}
+
+    def _recover(self) -> bool:
+        try:
+            self.dump = self.stage.dump()
+            self.run |= self.stage.end()
+            return self.stage.leave(healthy=False)
+        except ToolError as error:
+            self._fail("host_lost", f"{self.run['detail']}; then {error}")
+            return False

@@ -1,0 +1,110 @@
+"""From the options of `penumbra bench` to a plan, with every mistake found before anything boots."""
+
+import argparse
+import copy
+from collections.abc import Sequence
+from dataclasses import fields
+
+from lab import profile
+from lab.machine import MODELLED_HZ, LabError
+
+from .. import arguments as shared
+from .. import guest
+from ..errors import ToolError, UsageError
+from ..launch import Request
+from ..machines import MACHINES
+from . import variants, workloads
+from .boot import GuestRequest, builtin_flavour
+from .runner import Plan
+from .variants import Variant
+from .workloads import Workload
+
+_LAB_PERIOD_CYCLES = 10_000_000
+_DEFAULT_PERIOD = "100ms"
+_NOISY_REPEATS = 3
+_DETERMINISTIC = ("qemu-icount", "bochs-vmx", "bochs-svm", "lab-vmx", "lab-svm")
+
+
+def _request(arguments: argparse.Namespace) -> GuestRequest:
+    given = shared.machine_request(arguments)
+    request = GuestRequest(**{field.name: getattr(given, field.name) for field in fields(Request)})
+    request.timeout = None  # --timeout is a run's, and must not cut a boot short
+    if not request.server and not arguments.machine and (obstacle := MACHINES["kvm"].obstacle()):
+        raise UsageError(
+            f"nested KVM does not work here ({obstacle}), and an emulator's times are not a real"
+            " machine's. Name one with --machine, such as lab-vmx, or a real one with --serial"
+        )
+    if not request.config.vms:
+        raise UsageError("the configuration has no VM to measure")
+    vm = next(iter(request.config.vms))
+    defaults = []
+    if request.timing == "modelled":
+        try:
+            profile.load(arguments.profile)
+        except LabError as error:
+            raise UsageError(str(error)) from None
+        if request.config.vms[vm].get("period", _DEFAULT_PERIOD) == _DEFAULT_PERIOD:
+            defaults.append(f"period={_LAB_PERIOD_CYCLES * 10**6 // MODELLED_HZ}us")
+    request.settings = [*defaults, *request.settings, "host.format=json", f"{vm}.autostart=no"]
+    for addition in request.additions:
+        guest.split_addition(addition)
+    return request
+
+
+def _check_variant(variant: Variant, plan: Plan) -> None:
+    request = plan.request
+    if variant.is_peer and request.server:
+        raise UsageError(
+            f"{variant.base} runs on the emulated machines and on kvm, not on --serial"
+        )
+    if variant.boot_settings and plan.joins:
+        raise UsageError(f"a running host cannot change {variant.boot_settings[0]}; use --pxe")
+    config = copy.deepcopy(request.effective())
+    if variant.is_peer:
+        vm, section = next(iter(config.vms.items()))
+        if not builtin_flavour(config, vm) or "disk" in section:
+            raise UsageError(f"{variant.base} needs the built-in guest, without a disk")
+    else:
+        config.override(variant.configuration())
+    config.checked()
+
+
+def _guest_runs(request: GuestRequest, joins: bool) -> Sequence[str]:
+    """The built-in workloads that this guest can be given."""
+    config = request.effective()
+    flavour = builtin_flavour(config, next(iter(config.vms)))
+    if not flavour:
+        return []
+    if joins or flavour.archive.architecture != "amd64":
+        return [*workloads.GROUPS["micro"], *workloads.GROUPS["mixes"]]
+    return list(workloads.BUILTIN)
+
+
+def _workloads(arguments: argparse.Namespace, possible: Sequence[str]) -> list[Workload]:
+    names = arguments.workload or ([] if arguments.command else possible)
+    chosen = workloads.choose(names, arguments.command, arguments.check, arguments.scale)
+    if not chosen or (names and not possible):
+        raise UsageError("the built-in workloads need the built-in guest; use --command NAME=CMD")
+    for workload in (w for w in chosen if w.builtin and w.name not in possible):
+        raise UsageError(f"{workload.name} needs a 64-bit built-in guest that this bench boots")
+    return chosen
+
+
+def plan(arguments: argparse.Namespace) -> Plan:
+    request = _request(arguments)
+    joins = bool(request.server and not request.server.boots)
+    exact = not request.server and request.machine in _DETERMINISTIC
+    made = Plan(
+        request,
+        _workloads(arguments, _guest_runs(request, joins)),
+        variants.choose(arguments.config, bool(arguments.against)),
+        repeats=arguments.repeat or (1 if exact else _NOISY_REPEATS),
+        timeout=arguments.timeout or Plan.timeout,
+        reuse_guest=arguments.reuse_guest or joins,
+        trace=not arguments.no_trace,
+    )
+    for variant in made.variants:
+        _check_variant(variant, made)
+    if not request.server and (obstacle := MACHINES[request.machine].obstacle()):
+        raise ToolError(f"machine {request.machine} does not work here: {obstacle}")
+    return made

@@ -1,0 +1,198 @@
+"""Runs and times commands in a guest's shell, in the same way under any hypervisor or none.
+
+The serial line may drop at any time. So whatever is typed does no harm if it is typed again, and a
+command's result waits in the guest until it has been read.
+"""
+
+import itertools
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from .. import guest, records
+from ..errors import GuestStoppedError, LineDroppedError, WaitTimeoutError
+from ..records import Record
+from ..session import Session
+
+_FOLDER = "/tmp/.bench"
+_CHUNK = 160  # bytes of a file on one typed line, each of which may take four characters
+_OUTPUT_LIMIT = 16384  # bytes fetched from the end of a command's output
+_GLANCE = 0.5  # seconds between looks at the line's health
+_KNOCK = 5.0
+
+_KVM_EXITS = re.compile(r"\[(\d+) exits\] (.*)")
+KVM_ENDED = "kvm-guest: ended: "
+
+# For a guest without stopwatch. The hypervisor's clock then gives the time.
+_STAND_IN = (
+    "type stopwatch >/dev/null 2>&1 || stopwatch() "
+    '{ echo "$1 begin"; sh -c "$3"; echo "$1 end status=$?" >"$2"; cat "$2"; }'
+)
+
+
+@dataclass(frozen=True)
+class Line:
+    """A guest's line, with the hypervisor's clock and count of exits then, where they are known."""
+
+    text: str
+    time: int | None = None
+    exits: int | None = None
+
+    @classmethod
+    def of(cls, record: Record) -> "Line":
+        text = records.guest_text(record)
+        if "time" in record:
+            return cls(text, record["time"] - record.get("late_ns", 0), record.get("exits"))
+        annotated = _KVM_EXITS.fullmatch(text)
+        return cls(annotated[2], exits=int(annotated[1])) if annotated else cls(text)
+
+
+@dataclass(frozen=True)
+class Timing:
+    status: int
+    time_ns: int | None  # None if the line dropped and the guest has no stopwatch
+    begin: Line  # blank, as is `end`, if it was lost with the line
+    end: Line
+    lines: list[Line]  # between the two
+
+
+def difference(before: int | None, after: int | None) -> int | None:
+    return None if before is None or after is None else after - before
+
+
+class Shell:
+    def __init__(self, session: Session, vm: str) -> None:
+        self._session, self.vm = session, vm
+        self.stop: str | None = None  # why the guest is gone, if it is
+        self._is_up = False
+        self._connections = session.line.reconnections
+        # A running host's guest may hold the files of an earlier bench.
+        prefix = "" if session.line.closes_at_power_off else f"{os.urandom(3).hex()}-"
+        self._tags = (f"job-{prefix}{number}" for number in itertools.count(1))
+        session.listeners.append(self._notice)
+
+    def forget(self) -> None:
+        """Call before a guest is started: what the last one said no longer counts."""
+        self.stop, self._is_up = None, False
+        with suppress(WaitTimeoutError):
+            while True:
+                self._session.wait("guest", -1, vm=self.vm)
+
+    def await_announcement(self) -> None:
+        """Wait for the built-in guest to boot."""
+        for line in self._lines(None, "the guest to boot"):
+            if not line:
+                self.knock()
+            if not line or line.text.endswith(guest.READY):
+                self.ask(_STAND_IN)
+                return
+
+    def knock(self) -> None:
+        """Wait for a shell that will not announce itself."""
+        for _ in range(max(1, round(self._session.patience / _KNOCK))):
+            with suppress(WaitTimeoutError):
+                self.ask(_STAND_IN, _KNOCK)
+                return
+        raise WaitTimeoutError(f"no shell answers on the serial port of VM {self.vm}")
+
+    def ask(self, command: str, timeout: float | None = None) -> str:
+        """What a command prints. It must be one that may run twice."""
+        while True:
+            tag = next(self._tags)
+            self.type(f'echo "{tag}"-in; {command}; echo; echo "{tag}"-out')
+            printed: list[str] = []
+            for line in self._lines(timeout, "the guest's shell"):
+                if not line:
+                    break
+                if line.text.endswith(f"{tag}-out"):
+                    self._is_up = True
+                    return "\n".join(printed).removesuffix("\n")
+                printed = [] if line.text.endswith(f"{tag}-in") else [*printed, line.text]
+
+    def type(self, text: str) -> None:
+        with suppress(LineDroppedError):
+            self._session.send(text, self.vm)
+
+    def load(self, name: str, command: str) -> None:
+        """Put a command of any length, and with any characters, into the guest."""
+        data = command.encode(errors="surrogateescape")
+        self.ask(f"mkdir -p {_FOLDER}; rm -rf {_FOLDER}/{name}*")
+        for start in range(0, len(data), _CHUNK):
+            chunk = data[start : start + _CHUNK]
+            text = re.sub(rb"[^\w ./=]", lambda found: b"\\%03o" % found[0][0], chunk).decode()
+            self.ask(f"printf '{text}' >{_FOLDER}/{name}.{start:07}")
+        self.ask(f"cat {_FOLDER}/{name}.* >{_FOLDER}/{name}")
+
+    def run(
+        self, name: str, timeout: float, stream: bool = False, stdin: str | None = None
+    ) -> Timing:
+        """Time a loaded command. Unless it may `stream`, its output is kept off the slow line."""
+        tag, path = next(self._tags), f"{_FOLDER}/{name}"
+        source = f"{_FOLDER}/{stdin}-output" if stdin else "/dev/null"
+        inner = f". {path} <{source}" if stream else f"exec <{source} >{path}-output 2>&1; . {path}"
+        start = f"if [ -e {path}-end ]; then echo again; cat {path}-end; else"
+        start += f" stopwatch {tag} {path}-end '{inner}'; fi"
+        self.type(start)
+        begin, repeated = Line(""), False
+        lines: list[Line] = []
+        for line in self._lines(timeout, "the command to end"):
+            if not line:
+                self.type(start)
+                repeated = True
+            elif line.text.endswith(f"{tag} begin"):
+                begin, lines = line, []
+            elif found := re.search(rf"{tag} end status=(\d+)(?: ns=(\d+))?", line.text):
+                is_copy = repeated and any(seen.text.endswith("again") for seen in lines)
+                end = Line("") if is_copy else line
+                time_ns = int(found[2]) if found[2] else difference(begin.time, end.time)
+                return Timing(int(found[1]), time_ns, begin, end, lines)
+            else:
+                lines.append(line)
+        raise AssertionError("the lines have no end")
+
+    def output(self, name: str) -> str:
+        return self.ask(f"tail -c {_OUTPUT_LIMIT} {_FOLDER}/{name}-output")
+
+    def _notice(self, record: Record) -> None:
+        if record["type"] == "stopped" and record["vm"] == self.vm:
+            self.stop = f"the VM stopped ({record['reason']}) {record.get('detail') or ''}".strip()
+
+    def _lines(self, timeout: float | None, what: str) -> Iterator[Line | None]:
+        """The guest's lines from now on, and None wherever some may have been lost."""
+        limit = timeout or self._session.patience
+        deadline, unfinished = time.monotonic() + limit, ""
+        while (left := deadline - time.monotonic()) > 0:
+            if self._session.line.reconnections != self._connections:
+                self._connections = self._session.line.reconnections
+                self._check_running()
+                yield None
+            try:
+                record = self._session.wait("guest", min(_GLANCE, left), vm=self.vm)
+            except WaitTimeoutError:
+                if self.stop:
+                    raise GuestStoppedError(self.stop) from None
+                continue
+            record = record | {"line": unfinished + record["line"]}
+            unfinished = record["line"] if record.get("partial") else ""
+            if not unfinished:
+                yield self._checked(Line.of(record))
+        raise WaitTimeoutError(f"waited {limit:g} s for {what}")
+
+    def _check_running(self) -> None:
+        """Learn what a lost `stopped` record would have told."""
+        vms = self._session.command("list")["vms"]
+        state = next(vm["state"] for vm in vms if vm["name"] == self.vm)
+        if state in ("stopped", "crashed"):
+            self.stop = self.stop or f"the VM {state} while the line was down"
+            raise GuestStoppedError(self.stop)
+
+    def _checked(self, line: Line) -> Line:
+        """Without Penumbra there is no `stopped` record, and only its lines tell of a guest's end."""
+        if line.time is None and KVM_ENDED in line.text:
+            raise GuestStoppedError(f"KVM: {line.text.partition(KVM_ENDED)[2]}")
+        if line.time is None and self._is_up and line.text == guest.READY:
+            raise GuestStoppedError("the guest rebooted")
+        return line

@@ -1,0 +1,172 @@
+"""Where a run takes place: under Penumbra, on the bare machine, or under Linux KVM."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from .. import guest
+from ..errors import GuestStoppedError, LineDroppedError, ToolError
+from ..records import Record
+from ..session import Session
+from .boot import KvmRequest
+from .shell import Shell
+from .variants import ACTIVITIES, MODES, POLICIES, Variant
+
+# Linux goes on booting for a while behind its first prompt; for one thing it refines its clock.
+_SETTLE = "sleep 2"
+
+
+class Stage:
+    """The bare machine, which boots once for each run."""
+
+    def __init__(self, session: Session, vm: str, reuse: bool) -> None:
+        self.session, self.vm = session, vm
+        self.shell = Shell(session, vm)
+        self.info: Record | None = None
+        self._reuse = reuse
+        self._guest: str | None = None  # the base that the guest was booted for, while it is up
+
+    def enter(self, variant: Variant) -> None:
+        """Bring up a guest that is ready for a command."""
+        if not (self._reuse and self._guest and self._suits(variant)):
+            self._boot(variant)
+            self.shell.ask(_SETTLE)
+        self._guest = variant.base
+
+    def begin(self, variant: Variant) -> Record:
+        """The last thing before the command. Returns what is to be recorded with the run."""
+        return {}
+
+    def end(self) -> Record:
+        """The first thing after the command, however that ended."""
+        return {}
+
+    def dump(self) -> Record | None:
+        return None
+
+    def leave(self, healthy: bool) -> bool:
+        """Returns whether the machine can take another run."""
+        return healthy and self._reuse
+
+    def close(self) -> None:
+        """The last thing before the line is let go."""
+
+    def _suits(self, variant: Variant) -> bool:
+        return self._guest == variant.base
+
+    def _boot(self, variant: Variant) -> None:
+        self.shell.await_announcement()
+
+
+class KvmStage(Stage):
+    def __init__(self, session: Session, request: KvmRequest, reuse: bool) -> None:
+        super().__init__(session, session.vms[0], reuse)
+        self._arguments = request.guest_arguments
+        session.expect(guest.READY)
+
+    def leave(self, healthy: bool) -> bool:
+        return healthy
+
+    def _boot(self, variant: Variant) -> None:
+        if self._guest:
+            with suppress(GuestStoppedError):
+                self.shell.ask("reboot -f")
+        self.shell.forget()
+        self.shell.type(f"kvm-guest {variant.base.removeprefix('kvm-')} {self._arguments}")
+        self.shell.await_announcement()
+
+
+class PenumbraStage(Stage):
+    """The host stays up, and its VM is started afresh for each run."""
+
+    def __init__(self, session: Session, reuse: bool, announces: bool, trace: bool) -> None:
+        super().__init__(session, session.vms[0], reuse)
+        self._announces, self._trace = announces, trace
+        self.info = session.command("info")
+        self._found = self._listing()
+        self._policy = self._command("policy")["policy"]
+        # Parameters outlast a change of policy, so every run states all of its own.
+        self._parameters = {name: self._command("policy", name)["parameters"] for name in POLICIES}
+        self._start_mode = self._found["mode"]
+        if reuse and self._found["state"] == "running":
+            self.shell.knock()
+            self._guest = self._found["mode"]
+
+    def enter(self, variant: Variant) -> None:
+        start = variant.settings.get("paging_start", self._start_mode)
+        self._command("paging", variant.base if variant.base in MODES else start)
+        super().enter(variant)
+
+    def begin(self, variant: Variant) -> Record:
+        name = self._policy if variant.base in MODES else variant.base
+        policy = self._choose_policy(name, variant.parameters)
+        for activity in (name for name in ACTIVITIES if name in variant.settings):
+            self._command(activity, variant.settings[activity])
+        mode = self._command("stats", "reset")["mode"]
+        if variant.base not in MODES:
+            self._command("paging", "auto")
+        if self._trace:
+            self._command("trace", "on")
+        parameters = None if variant.base in MODES else policy["parameters"]
+        return {"start_mode": mode, "period_ns": policy["period_ns"], "parameters": parameters}
+
+    def end(self) -> Record:
+        self._command("trace", "off")
+        stats = self._command("stats")
+        for activity in ACTIVITIES:
+            self._command(activity, "off")
+        totals = {key: stats[key] for key in ("exits", "switches")}
+        return totals | {"mode_ns": stats["time_ns"], "stats": stats}
+
+    def dump(self) -> Record | None:
+        return self.session.command(f"dump {self.vm}", check=False)
+
+    def leave(self, healthy: bool) -> bool:
+        if not healthy:
+            self._guest = None
+            self._force("stop")
+        return True
+
+    def close(self) -> None:
+        """A real machine stays on, so leave its VM as it was found."""
+        if not self.session.line.closes_at_power_off:
+            with suppress(ToolError):
+                self.end()
+                for name in (*POLICIES, self._policy):
+                    self._choose_policy(name, {})
+                self._command("paging", self._found["mode"])
+                self._command("paging", self._found["paging"])
+                if self._listing()["state"] != "running":
+                    self._force("start")
+
+    def _suits(self, variant: Variant) -> bool:
+        return True
+
+    def _boot(self, variant: Variant) -> None:
+        self._force("stop")
+        self.shell.forget()
+        self._force("start")
+        if self._announces:
+            self.shell.await_announcement()
+        else:
+            self.shell.knock()
+
+    def _choose_policy(self, name: str, changes: Record) -> Record:
+        words = [f"{key}={value}" for key, value in (self._parameters[name] | changes).items()]
+        return self._command("policy", name, *words)
+
+    def _listing(self) -> Record:
+        vms: Sequence[Record] = self.session.command("list")["vms"]
+        return next(vm for vm in vms if vm["name"] == self.vm)
+
+    def _command(self, verb: str, *words: str) -> Record:
+        reply = self.session.command(" ".join([verb, self.vm, *words]))
+        return {key: value for key, value in reply.items() if key not in ("type", "seq", "ok")}
+
+    def _force(self, verb: str) -> None:
+        """Start or stop the VM, unless it already is so."""
+        while True:
+            with suppress(LineDroppedError):
+                reply = self.session.command(f"{verb} {self.vm}", check=False)
+                if reply["ok"] or reply["error_code"] in ("not_running", "already_running"):
+                    return
+                raise ToolError(f"cannot {verb} VM {self.vm}: {reply['error']}")

@@ -1,0 +1,93 @@
+"""Boot and run workloads in each paging configuration, and report the results."""
+
+import argparse
+import math
+import tempfile
+from pathlib import Path
+
+from .. import arguments as shared
+from ..bench import folder, options, tables, workloads
+from ..bench.figures import Figures
+from ..bench.reference import Reference
+from ..bench.results import Results
+from ..bench.runner import Plan, Runner
+from ..errors import say
+
+EXAMPLES = """\
+penumbra bench --machine lab-vmx --workload gups --workload compile --out results
+penumbra bench --machine qemu-icount --against kvm --workload micro --scale 0.1 --out peer
+penumbra bench --machine lab-svm --add ./solver --command 'solve=solver 1000' --out mine \\
+    --check 'solve=grep -q converged' --config nested --config eager:dsp,policy.tlb_upper=5
+penumbra bench --serial /dev/ttyUSB0 --pxe /srv/tftp --reset-command ./reset --out server
+"""
+
+
+def _scale(text: str) -> float:
+    try:
+        scale = float(text)
+    except ValueError:
+        scale = math.nan
+    if not 1e-4 <= scale <= 1e4:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number from 0.0001 to 10000")
+    return scale
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def add_list(option: str, metavar: str, text: str) -> None:
+        parser.add_argument(option, action="append", default=[], metavar=metavar, help=text)
+
+    add = parser.add_argument
+    shared.add_content(parser)
+    add("--out", type=Path, required=True, metavar="DIR", help="where the results go")
+    add_list("--workload", "W", ", ".join([*workloads.BUILTIN, *workloads.GROUPS]))
+    add_list("--command", "NAME=CMD", "a shell command to measure")
+    add_list("--check", "NAME=CMD", "an untimed check, which reads the command's output")
+    add_list(
+        "--config",
+        "[LABEL:]BASE[,KEY=VALUE...]",
+        "BASE is nested, shadow or a policy; default: both modes and adaptive",
+    )
+    add("--against", choices=["kvm"], help="add bare, kvm-nested and kvm-shadow")
+    add("--scale", type=_scale, default=1.0, metavar="X", help="the built-in workloads' size")
+    add(
+        "--repeat",
+        type=shared.positive,
+        metavar="N",
+        help="default: 1 on a deterministic machine, else 3",
+    )
+    add("--resume", action="store_true", help="do the runs that DIR still lacks")
+    add("--reuse-guest", action="store_true", help="do not boot the guest afresh for each run")
+    add("--no-trace", action="store_true", help="take no samples, except those a policy needs")
+    shared.add_machine(parser)
+
+
+def _conclude(results: Results) -> None:
+    results.document["summary"] = Figures(results.runs).summary()
+    results.save()
+    for table in tables.summary(results.runs, results.document):
+        print(table.text())
+
+
+def _failures(plan: Plan, results: Results) -> int:
+    runs = [run for run in results.runs if run["ok"]]
+    return sum(not any(map(task.is_of, runs)) for task in plan.tasks())
+
+
+def main(arguments: argparse.Namespace) -> int:
+    plan = options.plan(arguments)
+    with (
+        folder.opened(arguments.out, plan, arguments.resume) as results,
+        (results.folder / "console.log").open("a", encoding="utf-8") as log,
+        tempfile.TemporaryDirectory(prefix="penumbra-") as scratch,
+    ):
+        try:
+            Runner(plan, results, Reference(Path(scratch)), log).run()
+        except BaseException:
+            say(f"{len(results.runs)} runs are saved; the same command with --resume goes on")
+            raise
+        finally:
+            if results.runs:
+                _conclude(results)
+    if failures := _failures(plan, results):
+        say(f"{failures} of {len(plan.tasks())} runs failed; see {results.folder}/results.csv")
+    return int(failures > 0)
