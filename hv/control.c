@@ -168,6 +168,14 @@ static bool serve_stats(struct vm *vm, struct request *request)
     return true;
 }
 
+static bool serve_profile(struct vm *vm, struct request *request)
+{
+    if (request->turn)
+        profile_turn(vm, request->on);
+    profile_read(vm, &request->profile);
+    return true;
+}
+
 static bool serve_translate(struct vm *vm, struct request *request)
 {
     inspect_translation(vm, request->vcpu, GVA(request->address), &request->translation);
@@ -218,6 +226,7 @@ static const struct {
     [REQUEST_BOUNCE] = {serve_period, WHENEVER, false},
     [REQUEST_TRACE] = {serve_trace, WHENEVER, false},
     [REQUEST_STATS] = {serve_stats, WHENEVER, false},
+    [REQUEST_PROFILE] = {serve_profile, WHEN_UP, false},
     [REQUEST_TRANSLATE] = {serve_translate, WHEN_UP, true},
     [REQUEST_REGS] = {serve_regs, WHEN_UP_OR_DEAD, true},
     [REQUEST_DUMP] = {serve_dump, WHEN_UP_OR_DEAD, false},

@@ -6,6 +6,7 @@
 #include "exit.h"
 #include "host/core.h"
 #include "host/timer.h"
+#include "profile.h"
 
 /* ---- Answered at once ---- */
 
@@ -134,6 +135,7 @@ enum request_kind {
     REQUEST_BOUNCE,    /* likewise */
     REQUEST_TRACE,     /* on */
     REQUEST_STATS,     /* reset -> stats, as they were before the reset */
+    REQUEST_PROFILE,   /* on, if `turn` -> profile */
     REQUEST_TRANSLATE, /* vcpu, address -> translation */
     REQUEST_REGS,      /* vcpu -> regs */
     REQUEST_DUMP,      /* -> dump */
@@ -151,12 +153,13 @@ struct request {
     struct policy_settings policy;
     u64 period_ns, address;
     unsigned vcpu;
-    bool on, reset;
+    bool on, turn, reset;
 
     bool ok;
     struct error error;
     union {
         struct vm_stats stats;
+        struct profile_report profile;
         struct vm_translation translation;
         struct vcpu_snapshot regs;
         struct vm_dump dump;

@@ -129,6 +129,9 @@ NOINLINE void vcpu_run(struct vcpu *vcpu)
         vcpu->exits_by_reason[reason]++;
         vcpu->history[vcpu->exits++ % EXIT_HISTORY] =
             (struct exit_record){vcpu->registers.rip, reason};
-        exits[reason].handle(vcpu);
+        if (unlikely(vcpu->profile.on))
+            profile_exit(vcpu, reason, exits[reason].handle);
+        else
+            exits[reason].handle(vcpu);
     }
 }

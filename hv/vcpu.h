@@ -49,6 +49,7 @@ struct vcpu {
     u64 tsc_offset;
     struct msrs msrs;
     struct pvclock pvclock;
+    struct profile profile;
 };
 
 static inline void vcpu_request(struct vcpu *vcpu, unsigned requests)

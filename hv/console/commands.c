@@ -153,9 +153,15 @@ static bool run_stats(struct call *call)
            call_submit(call);
 }
 
-static bool run_trace(struct call *call)
+static bool run_on_or_off(struct call *call)
 {
     return parse_switch(call->words[0], &call->request.on, &call->error) && call_submit(call);
+}
+
+static bool run_profile(struct call *call)
+{
+    call->request.turn = call->word_count;
+    return call->word_count ? run_on_or_off(call) : call_submit(call);
 }
 
 /* VCPU is the last word, and optional. */
@@ -221,7 +227,9 @@ const struct command commands[] = {
     {"stats", "VM [reset]", "show the counters, and maybe zero them",
      ON_VM(REQUEST_STATS, run_stats, reply_stats), .most = 1},
     {"trace", "VM on|off", "print each sample and its verdict",
-     ON_VM(REQUEST_TRACE, run_trace, reply_activities), .least = 1, .most = 1},
+     ON_VM(REQUEST_TRACE, run_on_or_off, reply_activities), .least = 1, .most = 1},
+    {"profile", "VM [on|off]", "show where exits and their time go",
+     ON_VM(REQUEST_PROFILE, run_profile, reply_profile), .most = 1},
     {"translate", "VM ADDRESS [VCPU]", "walk the tables for a hex address",
      ON_VM(REQUEST_TRANSLATE, run_translate, reply_translate), .least = 1, .most = 2},
     {"regs", "VM [VCPU]", "show a vCPU's registers", ON_VM(REQUEST_REGS, run_on_vcpu, reply_regs),

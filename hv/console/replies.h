@@ -12,6 +12,7 @@ void reply_state(const struct call *call);
 void reply_activities(const struct call *call);
 void reply_policy(const struct call *call);
 void reply_stats(const struct call *call);
+void reply_profile(const struct call *call);
 
 void reply_translate(const struct call *call);
 void reply_regs(const struct call *call);

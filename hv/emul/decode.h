@@ -123,8 +123,6 @@ enum decode_result {
     DECODE_UNKNOWN, /* invalid, or not in the tables */
 };
 
-const char *emul_operation_name(enum operation operation);
-
 /* `code_size` is 2, 4 or 8: the default address size of the code segment. */
 enum decode_result decode_instruction(const u8 *bytes, unsigned available, unsigned code_size,
                                       struct instruction *instruction);

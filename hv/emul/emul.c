@@ -36,29 +36,3 @@ void emul_destroy(struct emul *emul)
     emul->sites = NULL;
     emul->clusters = NULL;
 }
-
-unsigned emul_hottest_sites(const struct emul *emul, struct emul_hot_site *sites, unsigned most)
-{
-    unsigned count = 0;
-
-    for (const struct emul_site *site = emul->sites; site < emul->sites + SITES; site++) {
-        struct emul_hot_site hot = {site->rip, site->hits, site->instruction.operation};
-        unsigned place = count;
-
-        if (!hot.hits)
-            continue;
-        for (; place && sites[place - 1].hits < hot.hits; place--)
-            if (place < most)
-                sites[place] = sites[place - 1];
-        if (place < most)
-            sites[place] = hot;
-        count = MIN(count + 1, most);
-    }
-    return count;
-}
-
-void emul_reset_profile(struct emul *emul)
-{
-    for (unsigned i = 0; i < SITES; i++)
-        emul->sites[i].hits = 0;
-}

@@ -136,15 +136,3 @@ struct task_switch {
 
 /* After EMUL_FAULT the vCPU is in the old task or the new, as the manual says: inject it. */
 enum emul_result emul_task_switch(struct emul *emul, struct task_switch *request);
-
-/* ---- Profile ---- */
-
-struct emul_hot_site {
-    u64 rip;
-    u64 hits;
-    enum operation operation;
-};
-
-/* The most often decoded of the sites now kept, hottest first. Returns how many. */
-unsigned emul_hottest_sites(const struct emul *emul, struct emul_hot_site *sites, unsigned most);
-void emul_reset_profile(struct emul *emul);

@@ -45,7 +45,6 @@ static NOINLINE enum emul_result decode_afresh(struct emul *emul, struct emul_si
         decode_instruction(bytes, in_page, emul->code_size, &site->instruction);
 
     emul->counters.site_misses++;
-    site->hits = site->rip == linear ? site->hits + 1 : 1;
     site->rip = linear;
     site->code_size = result == DECODE_OK && emul->keeps_sites ? emul->code_size : 0;
     site->word_count = (u8)snapshot_words(linear, site->instruction.length);
@@ -69,7 +68,6 @@ static ALWAYS_INLINE enum emul_result decode_at(struct emul *emul, u64 linear, u
                  (room < INSTRUCTION_MAX && site->instruction.length > room) ||
                  !snapshot_matches(site->words, snapshot_origin(page.host), site->word_count)))
         return decode_afresh(emul, site, page.host, linear, room);
-    site->hits++;
     return EMUL_DONE;
 }
 

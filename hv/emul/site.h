@@ -9,7 +9,6 @@
 struct emul_site {
     struct instruction instruction;
     u64 rip;
-    u64 hits;
     u64 words[3];
     u8 word_count;
     u8 code_size; /* 0: `instruction` is not to be used again */

@@ -17,6 +17,11 @@ void clock_delay(u64 duration);
 /* Finds the counter's rate and the date. False if the machine has nothing to measure it by. */
 bool clock_init(void);
 
+static inline u64 cycles_to_ns(u64 cycles)
+{
+    return mul_div(cycles, NS_PER_SECOND, clock_tsc_hz());
+}
+
 static inline u64 clock_tsc(void)
 {
     return __builtin_ia32_rdtsc();

@@ -74,6 +74,7 @@ struct mmu_cpu {
     gva_t flush_page[MMU_FLUSH_PAGES_MAX];
 
     struct mmu_counters counters;
+    u64 *resync_cycles; /* if not NULL, the time of each resync is added to it */
     struct shadow_cpu *shadow;
     struct hash_tlb *hash_tlb;
 };

@@ -1,4 +1,5 @@
 /* Unsynchronised tables: the guest writes them freely, and we catch up when it invalidates. */
+#include "host/clock.h"
 #include "mmu/flush.h"
 #include "mmu/shadow_table.h"
 
@@ -23,13 +24,12 @@ static ALWAYS_INLINE bool sync_entry(struct shadow *shadow, struct shadow_table 
     return true;
 }
 
-static bool resync(struct shadow *shadow, struct shadow_table *table)
+static bool sync_entries(struct shadow *shadow, struct shadow_table *table)
 {
     const u64 *sources = table->sources, *guest = table->guest;
     bool changed = false;
     unsigned index;
 
-    shadow->holder->counters.resyncs++;
     if (unlikely(table->role & ROLE_32BIT)) {
         for_each_entry (index, table)
             changed |= sync_entry(shadow, table, index);
@@ -39,6 +39,18 @@ static bool resync(struct shadow *shadow, struct shadow_table *table)
         if (unlikely(entry_load(&guest[index]) != sources[index]))
             changed |= sync_entry(shadow, table, index);
     }
+    return changed;
+}
+
+static bool resync(struct shadow *shadow, struct shadow_table *table)
+{
+    u64 *cycles = shadow->holder->resync_cycles;
+    u64 start = unlikely(cycles) ? clock_tsc() : 0;
+    bool changed = sync_entries(shadow, table);
+
+    shadow->holder->counters.resyncs++;
+    if (unlikely(cycles))
+        *cycles += clock_tsc() - start;
     return changed;
 }
 

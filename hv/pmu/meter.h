@@ -93,11 +93,6 @@ static inline u64 meter_guest_cycles(const struct meter *meter, u64 cycles, u64 
     return cycles - MIN(exits * meter_exit_price(meter), cycles / 4 * 3);
 }
 
-static inline u64 cycles_to_ns(u64 cycles)
-{
-    return mul_div(cycles, NS_PER_SECOND, clock_tsc_hz());
-}
-
 void meter_start(struct meter *meter);
 void meter_stop(struct meter *meter);
 /* Adds what has happened since the last call to `collected`. */

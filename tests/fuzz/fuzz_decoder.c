@@ -1,6 +1,7 @@
 /* Any bytes as guest code: the decoder must agree with Zydis, and the executor and clusters must
  * stay inside the guest's memory and come to an end. */
 // sources: hv/emul/*.c tests/unit/emul/guest.c tests/unit/emul/zydis_oracle.c -lZydis
+// sources: tests/unit/emul/names.c
 #include <stdlib.h>
 
 #include "emul/guest.h"

@@ -1,5 +1,6 @@
 /* The decoder against Zydis. */
 #include "generate.h"
+#include "names.h"
 #include "unit.h"
 #include "zydis_oracle.h"
 

@@ -259,21 +259,6 @@ TEST(a_site_is_decoded_again_when_its_bytes_or_mode_change)
     assert_int_equal(guest.emul.counters.site_misses, 5);
 }
 
-TEST(the_profile_lists_the_hottest_sites)
-{
-    struct emul_hot_site sites[2];
-
-    PUT_CODE(WINDOW, "\xf4\x0f\xa2\x0f\x30");
-    decode_times(WINDOW, 3);
-    decode_times(WINDOW + 1, 9);
-    decode_times(WINDOW + 3, 5);
-    assert_int_equal(emul_hottest_sites(&guest.emul, sites, 2), 2);
-    assert_true(sites[0].rip == WINDOW + 1 && sites[0].hits == 9 && sites[1].hits == 5);
-    assert_string_equal(emul_operation_name(sites[1].operation), "wrmsr");
-    emul_reset_profile(&guest.emul);
-    assert_int_equal(emul_hottest_sites(&guest.emul, sites, 2), 0);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -293,7 +278,6 @@ int main(void)
         cmocka_unit_test_setup(real_mode_faults_have_no_error_code, start),
         cmocka_unit_test_setup(system_instructions_give_their_operands, start),
         cmocka_unit_test_setup(a_site_is_decoded_again_when_its_bytes_or_mode_change, start),
-        cmocka_unit_test_setup(the_profile_lists_the_hottest_sites, start),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,6 +4,7 @@
 #include "emul/alu.h"
 #include "emul/bytes.h"
 #include "generate.h"
+#include "names.h"
 #include "native.h"
 #include "unit.h"
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "emul/bytes.h"
+#include "names.h"
 
 struct opinion {
     ZydisDecodedInstruction instruction;

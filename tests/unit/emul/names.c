@@ -1,5 +1,5 @@
 /* The names of operations, for profiles. */
-#include "emul/decode.h"
+#include "names.h"
 
 const char *emul_operation_name(enum operation operation)
 {

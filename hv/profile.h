@@ -1,0 +1,58 @@
+/* Where the hypervisor's time goes: by exit reason, by kind of shadow fault, and by the guest
+ * instruction that exited. It costs nothing until it is turned on. */
+#pragma once
+
+#include "exit.h"
+
+struct vcpu;
+struct vm;
+
+enum fault_kind {
+    FAULT_KIND_TRUE,
+    FAULT_KIND_HIDDEN,
+    FAULT_KIND_TRACE,
+    FAULT_KIND_MMIO,
+    FAULT_KINDS
+};
+
+/* Cycles are the handler's, by the TSC; the processor's own exit and entry are not in them. */
+struct tally {
+    u64 count, cycles;
+};
+
+struct profile_site {
+    u64 rip;
+    enum exit_reason reason;
+    struct tally tally;
+    u64 claim; /* to its place: its exits, less those of other sites that wanted the place */
+};
+
+#define PROFILE_SITE_BITS 9
+#define PROFILE_HOTTEST   10
+
+struct profile_totals {
+    struct tally by_reason[EXIT_REASONS];
+    struct tally by_fault[FAULT_KINDS];
+    struct tally resyncs; /* these are parts of other exits */
+};
+
+/* Part of a vCPU. */
+struct profile {
+    bool on;
+    struct profile_totals totals;
+    struct profile_site sites[1 << PROFILE_SITE_BITS];
+};
+
+struct profile_report {
+    bool on;
+    struct profile_totals totals;
+    unsigned site_count;
+    struct profile_site hottest[PROFILE_HOTTEST]; /* the most exits first */
+};
+
+/* On the vCPU's core: calls `handle`, and records what it took. */
+void profile_exit(struct vcpu *vcpu, enum exit_reason reason, void (*handle)(struct vcpu *vcpu));
+
+/* On the leader. Turning the profile on starts it afresh; turning it off keeps its figures. */
+void profile_turn(struct vm *vm, bool on);
+void profile_read(struct vm *vm, struct profile_report *report);
