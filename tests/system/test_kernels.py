@@ -81,7 +81,8 @@ def test_memtest(keep, architecture, paging):
     kernel, cmdline = kernels.memtest(architecture), "console=ttyS0,115200 nosmp nopause nobench"
     session = keep(harness.boot(kernel=kernel, cmdline=cmdline, memory="16M", autostart="no"))
     start(session, paging)
-    session.expect(r"Moving inversions, random pattern", timeout=600)
+    # Its screen shows only some of the tests that it runs. Wait until the first six are done.
+    session.expect(r"#([6-9]|10) +\[|Pass: +[1-9]", timeout=600)
     screen = "".join(record["line"] for record in session.seen("guest"))
     assert set(re.findall(r"Errors: (\d+)", screen)) == {"0"}
     assert "Failed" not in screen
