@@ -16,6 +16,11 @@ static struct timer *the_timer;
 static const u8 *input;
 static size_t input_left, unsent;
 
+u64 clock_tsc_hz(void)
+{
+    return 3 * NS_PER_SECOND;
+}
+
 u64 clock_now(void)
 {
     return machine.now;
