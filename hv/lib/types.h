@@ -79,6 +79,7 @@ static inline u64 align_up(u64 value, u64 alignment)
     return align_down(value + alignment - 1, alignment);
 }
 
+#ifdef __x86_64__ /* guests/nano has a 32-bit half */
 /* value * multiplier / divisor without overflow in the product; saturates. `divisor` is not 0. */
 static inline u64 mul_div(u64 value, u64 multiplier, u64 divisor)
 {
@@ -90,3 +91,4 @@ static inline u64 mul_div(u64 value, u64 multiplier, u64 divisor)
     __asm__("divq %2" : "+a"(low), "+d"(high) : "r"(divisor) : "cc");
     return low;
 }
+#endif
