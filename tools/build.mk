@@ -25,7 +25,9 @@ $(BUILD)/version: Makefile
 deps:
 	@tools/deps
 
-demo: deps
+# The demo needs only some of the packages, so it goes on without the others.
+demo:
+	@tools/deps || tools/penumbra doctor >/dev/null 2>&1
 	@echo "Building Penumbra."
 	@$(MAKE) -s -j$(JOBS) all
 	@tools/penumbra demo $(DEMO)
@@ -58,6 +60,8 @@ install: all $(BUILD)/guests/linux/mmuload32 $(BUILD)/penumbra.1 uninstall
 	cp -R docs "$(INSTALL_ROOT)/share/doc/penumbra"
 
 uninstall:
+	@test ! -e "$(INSTALL_ROOT)/lib/penumbra/Makefile" || \
+		{ echo "$(INSTALL_ROOT)/lib/penumbra is a checkout; choose another PREFIX" >&2; false; }
 	rm -rf "$(INSTALL_ROOT)/lib/penumbra/build" "$(INSTALL_ROOT)/lib/penumbra/guests" \
 		"$(INSTALL_ROOT)/lib/penumbra/tools" "$(INSTALL_ROOT)/share/doc/penumbra"
 	rm -f "$(INSTALL_ROOT)/bin/penumbra" "$(INSTALL_ROOT)/share/man/man1/penumbra.1"

@@ -30,7 +30,7 @@ def test_the_demo():
 @pytest.mark.long
 def test_other_phases_in_another_order():
     forks = "for i in $(seq 1500); do cat /dev/null; done"
-    phases = [forks, "mmuload 6 gups", f"{forks}; true"]
+    phases = [forks, "mmuload 2 gups", f"{forks}; true"]
     done = penumbra("demo", "--machine", "qemu-svm", *(f"--phase={phase}" for phase in phases))
     assert done.returncode == 0
     assert dict(switches(done.stdout)) == {phases[1]: "shadow", phases[2]: "nested"}

@@ -22,10 +22,12 @@ IDLE = (*QEMU, "--firmware", "grub", "--set", "autostart=no")
 def test_a_script_with_added_programs(tmp_path):
     (tmp_path / "inputs").mkdir()
     (tmp_path / "inputs/words").write_text("over and back\n")
+    (tmp_path / "job").write_text("#!/usr/bin/env bash\nsqueeze < inputs/words | squeeze -d\n")
+    (tmp_path / "job").chmod(0o755)
     script = """
         expect penumbra-guest: ready
         paging linux shadow
-        send linux squeeze < inputs/words | squeeze -d
+        send linux job
         expect ^over and back$
         format json
         stats linux
@@ -34,7 +36,7 @@ def test_a_script_with_added_programs(tmp_path):
         send linux poweroff
         poweroff
     """
-    additions = ["--add", f"{shutil.which('xz')}:squeeze", "--add", "inputs"]
+    additions = ["--add", f"{shutil.which('xz')}:squeeze", "--add", "inputs", "--add", "job"]
     done = penumbra(*QEMU, *additions, "--log", "log", script=script, cwd=tmp_path)
     assert done.returncode == 0
     assert "[linux] over and back\n" in done.stdout

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from . import programs
-from .errors import ToolError, UsageError
+from .errors import ToolError, UsageError, say
 from .units import round_up
 
 PAGE = 4096
@@ -75,6 +75,9 @@ class Initramfs:
             self._entries[path] = entry
 
     def _add_libraries(self, program: Path) -> None:
+        if shell := _bash_of(program):
+            self.add("/bin/bash", shell)
+            self.add_link("/usr/bin/bash", "/bin/bash")
         for soname, library in shared_libraries(program).items():
             # The guest has no loader cache, but every loader searches /lib.
             target = soname if soname.startswith("/") else f"/lib/{soname}"
@@ -84,6 +87,14 @@ class Initramfs:
 def _leaves_folder(link: Path) -> bool:
     """Whether a link leads to a file that may not be in the guest, so that a copy is needed."""
     return link.is_file() and link.resolve().parent != link.parent.resolve()
+
+
+def _bash_of(script: Path) -> Path | None:
+    """This machine's bash, if the file is a script for it. Busybox has only sh."""
+    with script.open("rb") as file:
+        wanted = re.match(rb"#! ?\S*/(env )?bash\b", file.read(64))
+    bash = wanted and programs.which("bash")
+    return Path(bash) if bash else None
 
 
 def shared_libraries(program: Path) -> dict[str, Path]:
@@ -96,7 +107,7 @@ def shared_libraries(program: Path) -> dict[str, Path]:
     except ToolError:  # static, or not a program at all
         return {}
     if missing := re.findall(r"(\S+) => not found", listing):
-        raise ToolError(f"{program} needs {', '.join(missing)}, which this machine lacks")
+        say(f"warning: {program} needs {', '.join(missing)}, which the loader does not find here")
     found = re.findall(r"^\s*(?:(\S+) => )?(/.*) \(0x", listing, re.MULTILINE)
     return {soname or path: Path(path) for soname, path in found}
 

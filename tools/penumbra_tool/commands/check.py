@@ -18,6 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     print(config.meaning(arguments.config_file), end="")
+    if not arguments.config_file.is_file():  # a pipe, which has been read
+        return 0
     parsed = config.Config.load(arguments.config_file)
     for name, vm in parsed.vms.items():
         for key in config.FILE_KEYS:

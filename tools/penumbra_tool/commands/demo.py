@@ -15,11 +15,11 @@ from ..session import Session
 
 EXAMPLES = """\
 penumbra demo
-penumbra demo --phase 'mmuload 1 forkexec' --phase 'mmuload 8 gups'
+penumbra demo --phase 'mmuload 1 forkexec' --phase 'mmuload 2 gups'
 penumbra demo --add ./solver --add input --phase 'solver input' --phase 'mmuload cow'
 """
 
-_PHASES = ("mmuload 6 gups", "mmuload 1 forkwait")
+_PHASES = ("mmuload 1 gups", "mmuload 0.5 forkwait")
 _SETTINGS = ("auto", "nested", "shadow")
 
 

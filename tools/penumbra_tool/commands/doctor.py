@@ -5,6 +5,7 @@ import importlib.util
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from lab import machine as lab
 
@@ -21,6 +22,7 @@ _FILES = {
     grub.LIBRARY / "x86_64-efi": "grub-efi-amd64-bin",
     debian.KEYRING: "debian-archive-keyring",
 }
+_BUILD_FILES = {Path("/usr/include/efi"): "gnu-efi"}
 _BUILD_PROGRAMS = {"make": "build-essential", "gcc": "build-essential", "nasm": "nasm"}
 _OPTIONAL_MODULES = {"serial": "--serial", "matplotlib": "charts"}
 
@@ -42,7 +44,7 @@ def _software() -> Iterator[Finding]:
     for name, package in needed.items():
         path = programs.which(name)
         yield Finding(name, bool(path), path or f"install the package {package}")
-    for file, package in _FILES.items():
+    for file, package in (_FILES | (_BUILD_FILES if tree.is_checkout() else {})).items():
         there = file.exists()
         yield Finding(package, there, str(file) if there else f"install the package {package}")
     for module, use in _OPTIONAL_MODULES.items():

@@ -10,7 +10,7 @@ from pathlib import Path
 from .. import programs
 from ..line import Line
 from ..payload import Payload
-from ..units import MIB, mebibytes
+from ..units import GIB, MIB, mebibytes
 
 FIRMWARES = ("uefi", "grub", "uefi-grub")
 MEDIA = ("disk", "usb", "iso", "pxe")
@@ -44,6 +44,8 @@ class Options:
     def memory_mib(self, payload: Payload) -> int:
         guests = payload.config.guest_memory()
         needed = guests + guests // 8 + 2 * payload.size() + _HOST_MARGIN
+        if any(vm.get("nested_page") == "1G" for vm in payload.config.vms.values()):
+            needed += 2 * GIB  # the first gigabyte and the last are never wholly free
         return mebibytes(self.host_memory or (guests if payload.bare else needed))
 
 
