@@ -297,6 +297,32 @@ static void a_page_with_many_writers_is_guarded_from_all(void **state)
     }
 }
 
+/* The second root for unpaged memory stands where the first did, and so has its tag. */
+static void an_unpaged_guest_cannot_write_a_table_through_an_old_nested_mapping(void **state)
+{
+    (void)state;
+    machine_destroy();
+    machine_create((struct mmu_settings){.memory = MEMORY,
+                                         .vcpus = 1,
+                                         .unpaged_needs_nested = true,
+                                         .options.disabled = 1U << MMU_RECLAIM},
+                   MODE_SHADOW);
+    next_table = window_link = 0;
+
+    struct paging unpaged = cpu->guest;
+    u64 root = new_space(0, 0), first_tag = cpu->hardware.nested_root.addr;
+    struct access write = {root + 64, .write = true};
+
+    assert_false(machine_access(cpu, &write).emulated);
+    run_in(root);
+    for (unsigned i = 0; i < 3;
+         i++) /* a shootdown frees the three old tables; take the other two */
+        run_in(new_space(0, 0));
+    machine_set_state(cpu, &unpaged);
+    assert_int_equal(cpu->hardware.nested_root.addr, first_tag);
+    assert_true(machine_access(cpu, &write).emulated);
+}
+
 static void the_mmu_takes_8_mib_and_under_2_per_cent_and_gives_it_back(void **state)
 {
     (void)state;
@@ -326,6 +352,7 @@ int main(void)
         cmocka_unit_test(the_hash_tlb_saves_walks),
         cmocka_unit_test(a_full_pool_evicts_and_the_guest_goes_on),
         cmocka_unit_test(a_page_with_many_writers_is_guarded_from_all),
+        cmocka_unit_test(an_unpaged_guest_cannot_write_a_table_through_an_old_nested_mapping),
         cmocka_unit_test(the_mmu_takes_8_mib_and_under_2_per_cent_and_gives_it_back),
     };
 
