@@ -43,7 +43,7 @@ def check_paging(session, paging):
 
 def check_linux(session, name, paging):
     start(session, paging)
-    session.expect(guest.READY)
+    assert session.expect(f"{guest.READY}|Kernel panic")[0] == guest.READY
     assert re.fullmatch(RELEASES[name], session.shell("uname -r").output.strip())
     assert session.shell("nproc").output == "2\n"
     harness.check_mmuload(session, WORKLOADS)
@@ -62,8 +62,10 @@ def check_linux(session, name, paging):
     ],
 )
 def test_linux(keep, tmp_path, name, entry, paging):
-    files = kernels.pvh_settings(name, tmp_path) if entry == "pvh" else {"kernel": name}
-    session = keep(harness.boot(cpus=2, memory="1G", cmdline=CMDLINE, autostart="no", **files))
+    words = kernels.pvh_settings(name, tmp_path) if entry == "pvh" else {"kernel": name}
+    if name == "builtin:backports":
+        words["cpu"] = "cx16=off"  # QEMU 7.2's CMPXCHG16B spoils RFLAGS when it runs on threads
+    session = keep(harness.boot(cpus=2, memory="1G", cmdline=CMDLINE, autostart="no", **words))
     check_linux(session, name, paging)
 
 
