@@ -1,8 +1,10 @@
 """The console's commands, given to a running Linux guest."""
 
-import harness
+import shlex
+
 import pytest
 
+import harness
 from penumbra_tool import guest, tree
 
 
@@ -43,6 +45,16 @@ def test_a_wrong_command_changes_nothing(console, wrong):
 def test_send_is_verbatim(console):
     console.send("""echo '<a  #b; "c" \\d é>'""")
     assert console.expect("^<.*>$")[0] == '<a  #b; "c" \\d é>'
+
+
+def test_a_long_command_with_tabs_and_lines_reaches_the_shell(console):
+    text = "it's\ta line\n" + "x" * 3000
+    assert console.shell(f"echo {shlex.quote(text)}").output == text + "\n"
+
+
+def test_the_prompt_is_plain_text(console):
+    console.shell("ls /")
+    assert not [record for record in console.seen("guest") if "\x1b" in record["line"]]
 
 
 def test_an_unfinished_line_is_marked(console):

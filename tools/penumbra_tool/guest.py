@@ -19,7 +19,9 @@ PROMPT = "guest# "
 # self-tests.
 CMDLINE = "console=ttyS0 quiet panic=-1 mitigations=off nokaslr norandmaps cryptomgr.notests"
 MEMORY = 512 * MIB
+PROGRAMS = ("mmuload", "stopwatch")
 KERNEL_MEMORY = 96 * MIB
+_PIECE = 120  # characters that, even when each is escaped, fit in a line of 1024
 
 # What it takes to mount a disk, in the order of loading. A kernel may have some of it built in.
 DISK_MODULES = [
@@ -41,7 +43,7 @@ class Flavour:
 
     name: str
     archive: Archive
-    workloads: str = "mmuload"
+    suffix: str = ""  # of our own programs, in build/
 
     def kernel(self) -> Path:
         return next(self.archive.kernel(self.name).glob("boot/vmlinuz-*"))
@@ -59,8 +61,8 @@ FLAVOURS = {
     "builtin": Flavour("cloud-amd64", Archive()),
     "builtin:amd64": Flavour("amd64", Archive()),
     "builtin:backports": Flavour("cloud-amd64", Archive("bookworm-backports")),
-    "builtin:686": Flavour("686", Archive(architecture="i386"), "mmuload32"),
-    "builtin:686-pae": Flavour("686-pae", Archive(architecture="i386"), "mmuload32"),
+    "builtin:686": Flavour("686", Archive(architecture="i386"), "32"),
+    "builtin:686-pae": Flavour("686-pae", Archive(architecture="i386"), "32"),
 }
 
 
@@ -108,13 +110,29 @@ def split_addition(addition: str) -> tuple[Path, str]:
     return path, str(PurePosixPath("/data", destination))
 
 
+def _without_cursor_query(busybox: Path) -> bytes:
+    """The shell asks for the cursor's place after each prompt, which would litter every log.
+
+    It has no setting for that, and needs no answer, so the question becomes an empty string.
+    """
+    return busybox.read_bytes().replace(b"\x1b[6n\0", bytes(5))
+
+
+def typed_quote(text: str) -> str:
+    """A shell word that survives the line editor, which cuts long lines and acts on tabs."""
+    pieces = [text[at : at + _PIECE] for at in range(0, len(text), _PIECE)]
+    quoted = ("'" + piece.replace("'", "'\\''").replace("\t", "'$'\\t''") + "'" for piece in pieces)
+    return "\\\n".join(quoted)
+
+
 def root_files(kind: Flavour, additions: Iterable[str] = (), disk: bool = False) -> Initramfs:
     files = Initramfs()
     for folder in ("/data", "/dev", "/mnt", "/proc", "/sys", "/tmp", "/usr/bin"):
         files.add_folder(folder)
     files.add_file("/init", tree.ROOT / "guests/linux/init")
-    files.add_file("/bin/busybox", kind.busybox())
-    files.add_file("/bin/mmuload", tree.built(f"guests/linux/{kind.workloads}"))
+    files.add_file("/bin/busybox", _without_cursor_query(kind.busybox()))
+    for program in PROGRAMS:
+        files.add_file(f"/bin/{program}", tree.built(f"guests/linux/{program}{kind.suffix}"))
     for order, name in enumerate(DISK_MODULES if disk else ()):
         if module := kind.module(name):
             files.add_file(f"/modules/{order}-{module.name}", module)

@@ -9,12 +9,11 @@ with launch.boot(launch.Request(settings=["format=json"])) as session:
 import itertools
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from . import records
+from . import guest, records
 from .errors import (
     GuestStoppedError,
     LineDroppedError,
@@ -98,7 +97,9 @@ class Session(Receiver):
     def start_shell(self, command: str, vm: str | None = None) -> int:
         """The first half of `shell`, for doing something else meanwhile. Returns a job number."""
         job = next(self._numbers)
-        self.send(f"echo {job}:begin; eval {shlex.quote(command)}; echo :{job}:end:$?", vm)
+        typed = f"echo {job}:begin; eval {guest.typed_quote(command)}; echo :{job}:end:$?"
+        for line in typed.split("\n"):
+            self.send(line, vm)
         return job
 
     def finish_shell(

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .. import guest, payload, programs, tree
+from .. import guest, payload, programs
 from ..config import Config
 from ..initramfs import Initramfs
 from ..launch import Request
@@ -45,9 +45,7 @@ class GuestRequest(Request):
     def payload(self, scratch: Path) -> Payload:
         load = super().payload(scratch)
         vm = next(iter(load.config.vms))
-        if flavour := builtin_flavour(self.effective(), vm):
-            stopwatch = flavour.workloads.replace("mmuload", "stopwatch")
-            self.files.add_file("/bin/stopwatch", tree.built(f"guests/linux/{stopwatch}"))
+        if builtin_flavour(self.effective(), vm):
             _append(load, vm, self.files, scratch)
         return load
 
