@@ -42,9 +42,10 @@ struct pressure {
     u64 warm_ns;    /* how long this program takes to fill a TLB */
     u64 step_start; /* in guest cycles */
     u64 warm_pages, warm_cycles;
-    u64 cost, usual_cost; /* of the probe in hand and of earlier ones, in cycles */
-    u64 paid_until;       /* the time at which the probes so far will be within their share */
-    u64 rate;             /* the latest estimate, of walks in RATE_CYCLES; or SAMPLE_UNKNOWN */
+    u64 cost, usual_cost;  /* of the probe in hand and of earlier ones, in cycles */
+    u64 paid_until;        /* the time at which the probes so far will be within their share */
+    u64 probes, probed[3]; /* what the last three found: walks in RATE_CYCLES */
+    u64 rate;              /* their median, or SAMPLE_UNKNOWN */
 };
 
 struct meter {

@@ -5,12 +5,15 @@
  * access reaches a new page at nearly every step; a sweep of the same memory, once in 4 KiB. */
 #include "pmu/meter.h"
 
+#include "lib/string.h"
+
 #define TLB_PAGES        UINT64_C(1536) /* a second-level TLB of the last decade */
 #define MEASURE_FACTOR   3              /* how much longer than the warm-up the count takes */
 #define SHORTEST_WARM    (20 * NS_PER_US)
 #define WARM_PERIOD_PART 16 /* the longest warm-up is this part of a period */
 #define FIRST_WARM       (200 * NS_PER_US)
 #define WARM_GROWTH      4
+#define NEGLIGIBLE_RATE  (RATE_CYCLES / 100000)
 #define CREDIT_PROBES    3
 
 #define CACHED_WALK_CYCLES 64 /* the most that a walk costs when its entries are in the caches */
@@ -50,12 +53,19 @@ static bool is_idle(const struct meter *meter)
     return cycles_to_ns(step_cycles(meter)) < period_ns(meter) / IDLE_PERIOD_PART;
 }
 
+static void forget(struct pressure *pressure, u64 rate)
+{
+    memset(pressure->probed, 0, sizeof pressure->probed);
+    pressure->probes = 0;
+    pressure->rate = rate;
+}
+
 static void begin_warming(struct meter *meter)
 {
     struct pressure *pressure = &meter->pressure;
 
     if (is_idle(meter)) {
-        pressure->rate = 0;
+        forget(pressure, 0);
         rest(meter, 0);
     } else if (probe_begin(&meter->sampler->meters->probe, meter->mmu_cpu)) {
         begin_step(meter, PRESSURE_WARMING, clock_now() + pressure->warm_ns);
@@ -78,15 +88,28 @@ static void begin_measuring(struct meter *meter)
 
 /* The pages that a warm-up touched beyond a TLB's worth were misses too. They are the better
  * figure when it ran so long that few new pages were left. */
-static void estimate(struct pressure *pressure, u64 pages, u64 cycles)
+static u64 probed_rate(const struct pressure *pressure, u64 pages, u64 cycles)
 {
     u64 fresh = pages - MIN(pages, pressure->warm_pages);
     u64 excess = pressure->warm_pages - MIN(pressure->warm_pages, TLB_PAGES);
+    u64 walks = MAX(fresh, mul_div(excess, cycles, MAX(pressure->warm_cycles, 1)));
 
-    if (!cycles || !pressure->warm_cycles)
-        return;
-    u64 walks = MAX(fresh, mul_div(excess, cycles, pressure->warm_cycles));
-    pressure->rate = mul_div(MIN(walks, cycles), RATE_CYCLES, cycles);
+    return mul_div(MIN(walks, cycles), RATE_CYCLES, MAX(cycles, 1));
+}
+
+/* A probe is brief, and may catch a burst or a lull, so it takes two to change the estimate.
+ * Returns whether this one agrees with it. */
+static bool estimate(struct pressure *pressure, u64 rate)
+{
+    u64 *probed = pressure->probed;
+
+    probed[pressure->probes++ % COUNT_OF(pressure->probed)] = rate;
+    if (pressure->probes == 1)
+        return false;
+
+    u64 low = MIN(probed[0], probed[1]), high = MAX(probed[0], probed[1]);
+    pressure->rate = MAX(low, MIN(high, probed[2]));
+    return MAX(rate, pressure->rate) <= 2 * MIN(rate, pressure->rate) + NEGLIGIBLE_RATE;
 }
 
 static u64 time_to_pay(const struct pressure *pressure)
@@ -112,7 +135,8 @@ static void finish(struct meter *meter)
     u64 pages = probe_pages(&meters->probe, meter->mmu_cpu);
 
     probe_end(&meters->probe, meter->mmu_cpu);
-    estimate(pressure, pages, step_cycles(meter));
+
+    bool agreed = estimate(pressure, probed_rate(pressure, pages, step_cycles(meter)));
     atomic_store(&meters->latest_rate, pressure->rate);
     set_warm_time(meter, mul_div(pressure->warm_ns, TLB_PAGES,
                                  MAX(pressure->warm_pages, TLB_PAGES / WARM_GROWTH)));
@@ -120,6 +144,8 @@ static void finish(struct meter *meter)
     if (meter->mode == MODE_NESTED)
         pressure->cost += 2 * MIN(pages, TLB_PAGES) * MIN(meters->walk_price, CACHED_WALK_CYCLES);
     pay(meter);
+    if (!agreed)
+        pressure_hurry(meter);
 }
 
 static void next_step(struct timer *timer)
@@ -171,7 +197,7 @@ void pressure_stop(struct meter *meter)
 {
     pressure_interrupt(meter);
     timer_cancel(&meter->pressure.timer);
-    meter->pressure.rate = SAMPLE_UNKNOWN;
+    forget(&meter->pressure, SAMPLE_UNKNOWN);
 }
 
 u64 pressure_walks(const struct meter *meter, u64 guest_cycles)
