@@ -69,6 +69,22 @@ static void take_memory(void)
     ranges_visit(boot, RANGES_FREE, EARLY_END, PAGING_LIMIT, give_to_allocator);
 }
 
+/* GRUB puts a small module there under UEFI, but page 0 is to stay unmapped. */
+static void move_out_of_page_0(struct boot_file *file)
+{
+    if ((uintptr_t)file->data >= PAGE_SIZE)
+        return;
+
+    u8 *copy = memory_alloc(file->size, PAGE_SIZE, MEMORY_UNZEROED);
+
+    if (!copy)
+        host_fail("too little memory for %s; add memory", file->name);
+    paging_map_ram(0, PAGE_SIZE);
+    memcpy(copy, file->data, file->size);
+    paging_unmap_page(NULL);
+    file->data = copy;
+}
+
 static void start_cores(void)
 {
     unsigned known = host_acpi.core_count ? host_acpi.core_count : boot->apic_id_count;
@@ -122,6 +138,8 @@ static _Noreturn void leave_firmware(void)
     acpi_parse(boot->rsdp, paging_map_firmware, &host_acpi);
     open_outputs();
     take_memory();
+    for (unsigned i = 0; i < boot->file_count; i++)
+        move_out_of_page_0(&boot->files[i]);
 
     ranges_visit(boot, RANGES_FREE, PAGE_SIZE, TRAMPOLINE_LIMIT, offer_to_trampoline);
     if (!trampoline)
