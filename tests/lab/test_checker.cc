@@ -206,18 +206,20 @@ void write_protecting_a_table_cannot_wait(void **)
     guest.expect("write protection");
 }
 
-void moving_a_guest_table_needs_invept_not_invvpid(void **)
+void moving_a_guest_page_needs_invept_not_invvpid(void **)
 {
     for (const bool invept : {false, true}) {
-        Guest guest(Nesting::EPT);
-        const uint64_t root = guest.context.root;
+        for (const bool table : {false, true}) {
+            Guest guest(Nesting::EPT);
+            const uint64_t page = table ? guest.context.root : FRAME;
 
-        guest.exit();
-        guest.words[3 * GIB] = guest.read(GUEST_BASE + root);
-        guest.store(guest.map_nested(root, 3 * GIB | OPEN), 3 * GIB | OPEN);
-        guest.cores[0]->flush(invept ? scope_of_invept(2, 0) : scope_of_invvpid(1, 1, 0));
-        guest.enter();
-        guest.expect(invept ? nullptr : "nested TLB");
+            guest.exit();
+            guest.words[3 * GIB] = guest.read(GUEST_BASE + page);
+            guest.store(guest.map_nested(page, 3 * GIB | OPEN), 3 * GIB | OPEN);
+            guest.cores[0]->flush(invept ? scope_of_invept(2, 0) : scope_of_invvpid(1, 1, 0));
+            guest.enter();
+            guest.expect(invept ? nullptr : "no INVEPT");
+        }
     }
 }
 
@@ -237,7 +239,7 @@ int main()
         cmocka_unit_test(a_nested_change_is_due_once_its_author_has_moved_on),
         cmocka_unit_test(another_cores_change_after_the_exit_is_not_owed),
         cmocka_unit_test(write_protecting_a_table_cannot_wait),
-        cmocka_unit_test(moving_a_guest_table_needs_invept_not_invvpid),
+        cmocka_unit_test(moving_a_guest_page_needs_invept_not_invvpid),
     };
 
     return cmocka_run_group_tests(tests, nullptr, nullptr);

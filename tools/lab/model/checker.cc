@@ -161,19 +161,49 @@ std::optional<std::string> Checker::check_hit(const Context &context, const Requ
     return request.access == STORE ? check_protection(context, request, cached) : std::nullopt;
 }
 
-std::optional<std::string> Checker::check_misplaced_table(const Context &context,
-                                                          const Reference &entry) const
+bool Checker::moved(const Context &context, uint64_t guest_address, uint64_t host_address)
 {
-    std::ostringstream text;
-    Walk now;
+    const Placement now = {context.ept_tag(), guest_address >> PAGE_SHIFT,
+                           host_address >> PAGE_SHIFT};
+    Placement &kept = placements[now.guest_page % PLACEMENTS_KEPT];
+    Walk walk;
 
-    walk_guest_physical(memory, context, entry.guest_address, now);
-    if (!published(now, history.horizon()))
+    if (kept.ept_tag != now.ept_tag || kept.guest_page != now.guest_page)
+        kept = now;
+    if (kept.host_page == now.host_page)
+        return false;
+    walk_guest_physical(memory, context, guest_address, walk);
+    return published(walk, history.horizon());
+}
+
+// INVVPID makes the processor walk again, but lets it use the guest-physical translations it has.
+std::optional<std::string> Checker::check_walk(const Context &context, const Walk &walk)
+{
+    if (!context.ept_tag() || !walk.present)
         return std::nullopt;
+
+    const auto table_moved = [&](const Reference &entry) {
+        return entry.kind <= Reference::GUEST_LAST &&
+               moved(context, entry.guest_address, entry.address);
+    };
+    if (!moved(context, walk.translation.guest_frame, walk.translation.frame) &&
+        std::none_of(walk.begin(), walk.end(), table_moved))
+        return std::nullopt;
+
+    std::ostringstream text;
     text << std::hex << std::showbase
-         << "frame changed, and no flush followed a change to the nested tables: the nested TLB "
-         << "still has the old place of the guest's table entry at " << entry.guest_address;
+         << "frame changed, and no INVEPT followed a change to the nested tables at "
+         << context.nested_root << ", on the walk for " << walk.translation.page;
     return text.str();
+}
+
+void Checker::flush(const Scope &scope)
+{
+    if (!scope.only_ept && (scope.asid || scope.spare_host)) // neither INVEPT nor a reset
+        return;
+    for (Placement &kept : placements)
+        if (!scope.ept_tag || *scope.ept_tag == kept.ept_tag)
+            kept = {};
 }
 
 } // namespace lab

@@ -43,17 +43,26 @@ class Checker
     // Each returns what is wrong, or nothing.
     std::optional<std::string> check_hit(const Context &context, const Request &request,
                                          Translation &cached) const;
-    std::optional<std::string> check_misplaced_table(const Context &context,
-                                                     const Reference &entry) const;
+    std::optional<std::string> check_walk(const Context &context, const Walk &walk);
+
+    void flush(const Scope &scope);
 
   private:
     static constexpr unsigned DEBTS_KEPT = 1 << 14;
+
+    static constexpr unsigned PLACEMENTS_KEPT = 1 << 12;
+
+    // A guest-physical translation. Intel's processors may keep any number until INVEPT.
+    struct Placement {
+        uint64_t ept_tag, guest_page, host_page;
+    };
 
     struct Debt {
         const char *cause;
         History::Horizon horizon; // the changes that the flush had to make visible
     };
 
+    bool moved(const Context &context, uint64_t guest_address, uint64_t host_address);
     uint64_t add_debt(const char *cause);
     void owe(const Scope &scope, const char *cause);
     void owe_for_changes(const Context &before, const Context &after);
@@ -76,6 +85,7 @@ class Checker
     History::Horizon horizon_at_exit;
     std::vector<Debt> debts; // a ring
     uint64_t latest_debt = 0;
+    std::vector<Placement> placements{PLACEMENTS_KEPT}; // by guest page
 };
 
 } // namespace lab

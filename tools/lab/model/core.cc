@@ -66,8 +66,7 @@ void Core::start_walk(const Context &context, const Request &request)
     totals[WALK_REFERENCES] += cost.references;
     totals[WALK_MEMORY_REFERENCES] += cost.memory_references;
     stall(system.profile.second_tlb_cycles + cost.cycles);
-    if (cost.misplaced)
-        raise(checker.check_misplaced_table(context, *cost.misplaced));
+    raise(checker.check_walk(context, walk));
 }
 
 bool Core::finish_walk(uint64_t physical)
@@ -99,6 +98,7 @@ void Core::flush(const Scope &scope)
     data_tlb.flush(scope);
     instruction_tlb.flush(scope);
     walk_cache.flush(scope);
+    checker.flush(scope);
 }
 
 void Core::set_progress(uint64_t instructions, uint64_t cycles)

@@ -39,12 +39,8 @@ bool WalkCache::nested_tlb_hits(const Context &context, const Reference &guest_e
                                 WalkCost &cost)
 {
     const NestedEntry wanted = {guest_entry.guest_address >> PAGE_SHIFT, context.ept_tag(),
-                                context.ept_tag() ? uint16_t{0} : context.asid,
-                                guest_entry.address >> PAGE_SHIFT};
-    const auto found = std::find(nested_tlb.begin(), nested_tlb.end(), wanted);
+                                context.ept_tag() ? uint16_t{0} : context.asid};
 
-    if (found != nested_tlb.end() && found->host_page != wanted.host_page)
-        cost.misplaced = &guest_entry;
     cost.cycles += lookup_cycles;
     cost.nested_cycles += lookup_cycles;
     return move_to_front(nested_tlb.data(), nested_tlb.size(), wanted);

@@ -13,9 +13,6 @@ struct WalkCost {
     unsigned memory_references = 0; // those that went beyond it
     unsigned cycles = 0;
     unsigned nested_cycles = 0; // the part spent on nested entries
-
-    // A guest entry whose table the nested TLB places elsewhere than the nested tables do.
-    const Reference *misplaced = nullptr;
 };
 
 class WalkCache
@@ -31,7 +28,6 @@ class WalkCache
         uint64_t guest_page = UINT64_MAX;
         uint64_t ept_tag = 0;
         uint16_t asid = 0; // the tag where there is no EPT tag
-        uint64_t host_page = 0;
 
         bool operator==(const NestedEntry &other) const
         {

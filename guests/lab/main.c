@@ -1,0 +1,116 @@
+/* A guest that does exactly known work. It takes lines of a command and two numbers on COM1, and
+ * answers each with a line that starts with "done". */
+#include "guest.h"
+
+#define COM1_DATA    0x3f8
+#define COM1_STATUS  0x3fd
+#define HAS_INPUT    BIT(0)
+#define TAKES_OUTPUT BIT(5)
+
+static const struct {
+    const char *name;
+    void (*run)(u64 first, u64 second);
+} commands[] = {
+    {"stride ", misses_stride},
+    {"random ", misses_random},
+    {"churn ", churn},
+};
+
+/* Input interrupts, so that waiting for it executes next to nothing. */
+static const struct {
+    u16 port;
+    u8 value;
+} setup[] = {
+    {0x20, 0x11},  {0x21, 0x20},  {0x21, 0x04}, /* the PIC's vectors start at 0x20 */
+    {0x21, 0x03},  {0x21, 0xef},                /* automatic EOI; only IRQ 4 */
+    {0x3fc, 0x0b}, {0x3f9, 0x01},               /* COM1 raises it on input */
+};
+
+static u8 read_byte(void)
+{
+    while (!(port_read8(COM1_STATUS) & HAS_INPUT))
+        __asm__ volatile("sti; hlt; cli");
+    return port_read8(COM1_DATA);
+}
+
+void print(const char *text)
+{
+    for (; *text; text++) {
+        while (!(port_read8(COM1_STATUS) & TAKES_OUTPUT))
+            ;
+        port_write8(COM1_DATA, *text);
+    }
+}
+
+void print_field(const char *name, u64 value)
+{
+    char digits[21], *first = digits + sizeof(digits);
+
+    *--first = '\0';
+    do
+        *--first = '0' + value % 10;
+    while (value /= 10);
+    print(" ");
+    print(name);
+    print("=");
+    print(first);
+}
+
+static void read_line(char *line, unsigned size)
+{
+    for (unsigned length = 0;; length += length + 1 < size) {
+        line[length] = read_byte();
+        if (line[length] < ' ') {
+            line[length] = '\0';
+            return;
+        }
+    }
+}
+
+/* The rest of the line, if it starts with the prefix. */
+static const char *after(const char *line, const char *prefix)
+{
+    while (*prefix)
+        if (*line++ != *prefix++)
+            return NULL;
+    return line;
+}
+
+static u64 take_number(const char **text)
+{
+    u64 value = 0;
+
+    for (; **text >= '0' && **text <= '9'; ++*text)
+        value = value * 10 + (**text - '0');
+    *text += **text == ' ';
+    return value;
+}
+
+static void obey(const char *line)
+{
+    for (unsigned i = 0; i < COUNT_OF(commands); i++) {
+        const char *numbers = after(line, commands[i].name);
+
+        if (numbers) {
+            u64 first = take_number(&numbers);
+
+            commands[i].run(first, take_number(&numbers));
+            print("\n");
+            return;
+        }
+    }
+    print("error: the commands are stride PAGES LOADS, random PAGES LOADS and churn ROUNDS SEED\n");
+}
+
+int main(void)
+{
+    char line[80];
+
+    for (unsigned i = 0; i < COUNT_OF(setup); i++)
+        port_write8(setup[i].port, setup[i].value);
+    print("lab-guest: ready\n");
+    for (;;) {
+        read_line(line, sizeof(line));
+        obey(line);
+    }
+}

@@ -1,0 +1,67 @@
+/* Loops of a known length whose loads miss the TLB. */
+#include "guest.h"
+#include "host/clock.h"
+
+#define WINDOW       ROOT_SPAN
+#define FIRST_FRAME  (4 * MIB)
+#define MOST_PAGES   (128 * ENTRIES)
+#define LINE_SIZE    64
+#define INSTRUCTIONS 8 /* for each load */
+
+static table_t pointers, directory, leaves[MOST_PAGES / ENTRIES];
+
+static void map_window(u64 pages)
+{
+    static u64 mapped;
+
+    for (; mapped < pages; mapped++) {
+        table_t *leaf = &leaves[mapped / ENTRIES];
+
+        leaf->entry[mapped % ENTRIES] = (FIRST_FRAME + mapped * PAGE_SIZE) | MAPPED;
+        directory.entry[mapped / ENTRIES] = link_to(leaf);
+        pointers.entry[0] = link_to(&directory);
+        boot_root.entry[WINDOW / ROOT_SPAN] = link_to(&pointers);
+    }
+}
+
+/* The offsets are the high bits of a linear congruential sequence. */
+static void load_in_a_loop(u64 pages, u64 loads, u64 multiplier, u64 increment)
+{
+    static u64 sequence;
+    u64 offset, left = loads;
+
+    if (!loads || !pages || pages > MOST_PAGES || (pages & (pages - 1))) {
+        print("error: give a power of two of pages, up to 65536, and some loads");
+        return;
+    }
+    map_window(pages);
+
+    u64 start = clock_tsc();
+    __asm__ volatile("1: imul %[multiplier], %[sequence]\n"
+                     "   add %[increment], %[sequence]\n"
+                     "   mov %[sequence], %[offset]\n"
+                     "   shr $32, %[offset]\n"
+                     "   and %[mask], %[offset]\n"
+                     "   mov (%[window], %[offset]), %[offset]\n"
+                     "   dec %[left]\n"
+                     "   jnz 1b"
+                     : [sequence] "+&r"(sequence), [offset] "=&r"(offset), [left] "+&r"(left)
+                     : [multiplier] "r"(multiplier), [increment] "r"(increment),
+                       [mask] "r"(pages * PAGE_SIZE - LINE_SIZE), [window] "r"(WINDOW)
+                     : "cc", "memory");
+    u64 cycles = clock_tsc() - start;
+
+    print("done");
+    print_field("instructions", loads * INSTRUCTIONS);
+    print_field("cycles", cycles);
+}
+
+void misses_stride(u64 pages, u64 loads)
+{
+    load_in_a_loop(pages, loads, 1, (u64)PAGE_SIZE << 32);
+}
+
+void misses_random(u64 pages, u64 loads)
+{
+    load_in_a_loop(pages, loads, 6364136223846793005, 1442695040888963407); /* Knuth's */
+}

@@ -1,0 +1,150 @@
+"""Penumbra on the lab machines, whose checker ends any run that depends on a missing flush."""
+
+import pytest
+
+import harness
+from lab import study
+from penumbra_tool import tree
+from penumbra_tool.errors import HostLostError
+
+MACHINES = {"lab-vmx": "intel", "lab-svm": "amd"}
+CHURN_ROUNDS = 1500
+
+
+def lab_vm(**keys):
+    return {"kernel": tree.built(study.GUEST), "memory": "40M", "autostart": "no"} | keys
+
+
+def start(session, vm):
+    session.command(f"start {vm}")
+    session.expect(study.READY, vm)
+
+
+def ask(session, vm, command):
+    session.send(command, vm)
+    fields = session.expect(r"(?:done|error)(.*)", vm)[1].split()
+    return {name: int(value) for name, value in (field.split("=") for field in fields)}
+
+
+def churn(session, vm, rounds=CHURN_ROUNDS):
+    assert ask(session, vm, f"churn {rounds} {len(session.records)}") == {"wrong": 0}
+
+
+@pytest.fixture(scope="module", params=MACHINES)
+def host(request):
+    vms = {
+        "small": lab_vm(cores=0),
+        "large": lab_vm(cores=0, memory="80M"),
+        "sampled": lab_vm(cores=0, period="2ms"),
+    }
+    with harness.boot(request.param, vms, timeout=120) as session:
+        session.counter_source = MACHINES[request.param]
+        yield session
+
+
+@pytest.fixture
+def running(host):
+    host.command("paging small nested")
+    start(host, "small")
+    yield host
+    for command in ("trace small off", "flip small off", "stop small"):
+        host.command(command, check=False)
+
+
+@pytest.mark.parametrize("mode", harness.MODES)
+def test_known_work_is_counted_within_one_percent(running, mode):
+    pages, loads = 8192, 400_000  # four times what the TLB holds, so every load walks
+    running.command(f"paging small {mode}")
+    ask(running, "small", f"stride {pages} {pages}")
+    running.sleep(0.2)
+    first = len(running.records)
+    running.command("trace small on")
+    done = ask(running, "small", f"stride {pages} {loads}")
+    running.sleep(0.2)  # emulated time: the period in which the work ended is over
+
+    samples = [record for record in running.records[first:] if record["type"] == "sample"]
+    assert running.stats("small")["counter_source"] == running.counter_source
+    assert sum(s["instructions"] for s in samples) == pytest.approx(done["instructions"], rel=0.01)
+    assert sum(s["walks"] for s in samples) == pytest.approx(loads, rel=0.01)
+
+
+@pytest.mark.parametrize("mode", harness.MODES)
+def test_flushes_within_a_mode(running, mode):
+    running.command(f"paging small {mode}")
+    churn(running, "small")
+
+
+def test_flushes_while_the_sampler_intercepts_them(host):
+    start(host, "sampled")
+    try:
+        churn(host, "sampled", rounds=10 * CHURN_ROUNDS)
+        assert host.stats("sampled")["sampling_exits"] > 0
+    finally:
+        host.command("stop sampled")
+
+
+def test_flushes_across_switches(running):
+    running.command("flip small 100us")
+    churn(running, "small")
+    assert running.stats("small")["switches"] > 20
+
+
+@pytest.mark.parametrize("mode", harness.MODES)
+def test_flushes_across_restarts(host, mode):
+    for vm in ("small", "small", "large", "small"):
+        host.command(f"paging {vm} {mode}")
+        start(host, vm)
+        churn(host, vm, rounds=20)
+        host.command(f"stop {vm}")
+
+
+def test_walks_without_a_cache_make_the_published_numbers_of_references():
+    results = study.measure("opteron-2008", "none", {"stride": "stride 2048"}, loads=20_000)
+    references = {result.tables: round(result.references_per_walk, 1) for result in results}
+    assert references == {
+        "shadow": 4,
+        "nested-4K": 24,
+        "nested-2M": 19,
+        "stdp-4K": 14,
+        "stdp-1G": 9,
+    }
+
+
+@pytest.mark.parametrize(
+    ("machine", "keys"),
+    [("lab-vmx", {"nested_format": "stdp"}), ("lab-svm", {"cpus": 2})],
+    ids=["vmx-stdp", "svm-smp"],
+)
+def test_linux_keeps_its_checksums_nested_and_under_flip(keep, machine, keys):
+    session = keep(harness.linux(machine, paging="nested", **keys))
+    harness.check_mmuload(session, "0.005 forkwait pagefault cow")
+    session.command("flip linux 1ms")
+    harness.check_mmuload(session, "0.01 forkwait forkexec pagefault cow mprotect ctxswitch")
+    assert session.stats()["switches"] > 10
+
+
+@pytest.mark.parametrize("machine", ["lab-svm", "bochs-vmx"])
+def test_stdp_is_refused_elsewhere(keep, machine):
+    with pytest.raises(HostLostError, match="cannot walk `nested_format = stdp`"):
+        keep(harness.boot(machine, {"vm": lab_vm(nested_format="stdp")}))
+
+
+def test_without_the_model_the_counters_are_soft(keep):
+    session = keep(harness.boot("bochs-svm", {"vm": lab_vm()}))
+    start(session, "vm")
+    assert session.stats()["counter_source"] == "soft"
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_a_scripted_run_repeats_to_the_cycle(machine):
+    def run():
+        with harness.boot(machine, {"vm": lab_vm(cores=1)}) as session:
+            start(session, "vm")
+            session.command("flip vm 1ms")
+            churn(session, "vm", rounds=200)
+            ask(session, "vm", "random 4096 50000")
+            return study.report_of(session), session.records
+
+    first, second = run(), run()
+    assert first[0].counts["guest_walks"] > 0
+    assert first == second

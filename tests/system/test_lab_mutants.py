@@ -1,0 +1,59 @@
+"""Takes each flush out of a copy of the hypervisor, and requires test_lab.py to notice."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from penumbra_tool import tree
+
+pytestmark = pytest.mark.long
+
+VMX, SVM = "lab-vmx", "lab-svm"
+
+# The machine, the file under hv/, a piece of it, and what is put in its place.
+MUTANTS = {
+    "state": (VMX, "mmu/mmu.c", "MMU_LOAD_HARDWARE | MMU_FLUSH_ALL", "MMU_LOAD_HARDWARE"),
+    "restart": (VMX, "mmu/mmu.c", "mmu_add_duties(cpu, MMU_FLUSH_NESTED);", ";"),
+    "restart-unpaged": (VMX, "mmu/shadow_root.c", " | MMU_FLUSH_NESTED;", ";"),
+    "switch-tables": (SVM, "mmu/mmu.c", "shadow_reset(mmu);", ""),
+    "sampled-cr3": (SVM, "mmu/mmu.c", "mmu_add_duties(cpu, MMU_FLUSH_NON_GLOBAL);", "{}"),
+    "sampled-invlpg": (SVM, "mmu/mmu.c", " flush_page(cpu, gva);", "{}"),
+    "invpcid-all": (VMX, "mmu/mmu.c", "mmu_add_duties(cpu, MMU_FLUSH_ALL);", ""),
+    "shadow-cr3": (SVM, "mmu/shadow_root.c", " | MMU_FLUSH_NON_GLOBAL;", ";"),
+    "shadow-pcid": (VMX, "mmu/shadow_root.c", "own->changes_flushed == shadow->changes", "true"),
+    "shadow-invlpg": (VMX, "mmu/shadow_sync.c", " flush_page(cpu, gva);", ""),
+    "write-protection": (VMX, "mmu/shadow_sync.c", "pool_shootdown(shadow);", ""),
+    "large-page": (SVM, "mmu/shadow_entry.c", "flush_everyone_later(shadow->mmu);", "{}"),
+    "svm-asid": (SVM, "svm/run.c", "flush_guest(vmcb, TLB_FLUSH_GUEST);", ""),
+    "svm-page": (SVM, "svm/run.c", '"invlpga"', '""'),
+    "vmx-non-global": (VMX, "vmx/run.c", "invvpid(INVVPID_NON_GLOBAL, 0);", "{}"),
+}
+NOTICED = ("stale translation", "{'wrong': ")
+
+
+@pytest.fixture(scope="module")
+def copy(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mutants") / "tree"
+    shutil.copytree(tree.ROOT, folder, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
+    return folder
+
+
+@pytest.mark.parametrize("name", MUTANTS)
+def test_a_missing_flush_fails_a_test(copy, name):
+    machine, file, piece, replacement = MUTANTS[name]
+    path = copy / "hv" / file
+    original = path.read_text()
+    assert original.count(piece) == 1
+    path.write_text(original.replace(piece, replacement))
+    try:
+        choice = ["-x", "--tb=short", "--show-capture=no", "-k", f"flushes and {machine}"]
+        command = [sys.executable, "-m", "pytest", "tests/system/test_lab.py", *choice]
+        done = subprocess.run(
+            command, cwd=copy, capture_output=True, text=True, timeout=1200, check=False
+        )
+    finally:
+        path.write_text(original)
+    print(*(line for line in done.stdout.splitlines() if line.startswith(("E ", "FAILED"))))
+    assert any(words in done.stdout for words in NOTICED)
