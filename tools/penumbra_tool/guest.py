@@ -44,6 +44,7 @@ class Flavour:
     name: str
     archive: Archive
     suffix: str = ""  # of our own programs, in build/
+    hidden_features: tuple[str, ...] = ()  # those that QEMU gets wrong for it on several cores
 
     def kernel(self) -> Path:
         return next(self.archive.kernel(self.name).glob("boot/vmlinuz-*"))
@@ -60,7 +61,7 @@ class Flavour:
 FLAVOURS = {
     "builtin": Flavour("cloud-amd64", Archive()),
     "builtin:amd64": Flavour("amd64", Archive()),
-    "builtin:backports": Flavour("cloud-amd64", Archive("bookworm-backports")),
+    "builtin:backports": Flavour("cloud-amd64", Archive("bookworm-backports"), "", ("cx16",)),
     "builtin:686": Flavour("686", Archive(architecture="i386"), "32"),
     "builtin:686-pae": Flavour("686-pae", Archive(architecture="i386"), "32"),
 }

@@ -24,6 +24,7 @@ class Payload:
     files: dict[str, Path] = field(default_factory=dict)
     audit: bool = False
     bare: bool = False
+    hidden_features: set[str] = field(default_factory=set)  # see guest.Flavour
 
     def hypervisor(self, suffix: str) -> Path:
         return tree.built(f"penumbra.{suffix}", self.audit)
@@ -62,6 +63,7 @@ def prepare(config: Config, additions: Sequence[str], scratch: Path) -> Payload:
     for name, vm in config.vms.items():
         if flavour := guest.flavour(vm["kernel"]):
             _supply_builtin(name, vm, flavour, additions, scratch)
+            payload.hidden_features.update(flavour.hidden_features)
         for key in configuration.FILE_KEYS:
             if key in vm:
                 vm[key] = payload.include(config.folder / vm[key])

@@ -55,10 +55,13 @@ class Qemu(Machine):
         """The whole command line, but for the character device `console`."""
         if options.profile:
             raise UsageError("--profile is for lab-vmx and lab-svm")
-        cpu = f"{self.cpu},{options.cpu}" if options.cpu else self.cpu
+        cores = self.core_count(payload, options)
+        hidden = payload.hidden_features if cores > 1 and self.timing == "emulated" else set()
+        features = [*(f"{name}=off" for name in sorted(hidden)), *filter(None, [options.cpu])]
+        cpu = ",".join([self.cpu, *features])
         command = f"""
             {PROGRAM} -machine pc -nodefaults -no-user-config -display none {self.accelerator}
-            -cpu {cpu} -smp {self.core_count(payload, options)} -m {options.memory_mib(payload)}
+            -cpu {cpu} -smp {cores} -m {options.memory_mib(payload)}
             -device {options.uart},chardev=console {"" if options.resettable else "-no-reboot"}
         """.split()
         if payload.bare:
