@@ -1,6 +1,7 @@
 /* The table of commands, and what each makes of its arguments. docs/console.md describes each, and
  * a test checks it. */
 #include "console/call.h"
+#include "console/held.h"
 
 #include "console/config_keys.h"
 #include "console/loop.h"
@@ -158,6 +159,20 @@ static bool run_on_or_off(struct call *call)
     return parse_switch(call->words[0], &call->request.on, &call->error) && call_submit(call);
 }
 
+static bool run_trace(struct call *call)
+{
+    if (same_word(call->words[0], "hold")) {
+        if (!held_begin(call->vm))
+            return fail(&call->error, "busy", "another VM's samples are being held");
+        call->request.on = true;
+    } else if (parse_switch(call->words[0], &call->request.on, &call->error)) {
+        held_release(call->vm);
+    } else {
+        return false;
+    }
+    return call_submit(call);
+}
+
 static bool run_profile(struct call *call)
 {
     call->request.turn = call->word_count;
@@ -226,8 +241,8 @@ const struct command commands[] = {
      ON_VM(REQUEST_BOUNCE, run_periodic, reply_activities), .least = 1, .most = 1},
     {"stats", "VM [reset]", "show the counters, and maybe zero them",
      ON_VM(REQUEST_STATS, run_stats, reply_stats), .most = 1},
-    {"trace", "VM on|off", "print each sample and its verdict",
-     ON_VM(REQUEST_TRACE, run_on_or_off, reply_activities), .least = 1, .most = 1},
+    {"trace", "VM on|off|hold", "print each sample, now or later",
+     ON_VM(REQUEST_TRACE, run_trace, reply_activities), .least = 1, .most = 1},
     {"profile", "VM [on|off]", "show where exits and their time go",
      ON_VM(REQUEST_PROFILE, run_profile, reply_profile), .most = 1},
     {"translate", "VM ADDRESS [VCPU]", "walk the tables for a hex address",

@@ -1,6 +1,7 @@
 /* The VMs' queues, and the functions of console/console.h that fill them. */
 #include "console/queue.h"
 
+#include "console/held.h"
 #include "host/clock.h"
 #include "lib/format.h"
 #include "lib/spinlock.h"
@@ -153,7 +154,8 @@ void console_sample(unsigned vm, const struct sample *sample, const struct verdi
     struct sample_body body = {.sample = *sample, .verdict = *verdict};
 
     format(body.counter_source, sizeof body.counter_source, "%s", counter_source);
-    add(vm, ENTRY_SAMPLE, &body, sizeof body);
+    if (!held_keep(vm, &body))
+        add(vm, ENTRY_SAMPLE, &body, sizeof body);
 }
 
 void console_stopped(unsigned vm, enum stop_reason reason, u32 code, const char *detail)
@@ -205,7 +207,7 @@ static bool take_entry(struct queue *queue, struct entry *entry)
 bool queue_take(unsigned vm, struct entry *entry)
 {
     struct queue *queue = lock(vm);
-    bool taken = take_loss(queue, entry) || take_entry(queue, entry);
+    bool taken = held_take(vm, entry) || take_loss(queue, entry) || take_entry(queue, entry);
 
     unlock(queue, false);
     return taken;

@@ -1,7 +1,7 @@
 /* The records that VMs cause: their fields, their order, and what happens under overload. */
 #include "user.h"
 
-#include "console/queue.h"
+#include "console/held.h"
 
 static void guest_text_cannot_forge_a_record(void **state)
 {
@@ -84,6 +84,30 @@ static void a_vm_s_records_keep_their_order(void **state)
     expect("'type':'notice','message':'note 1'");
     expect("'line':'last','partial':true");
     expect("'type':'stopped','reason':'crash','code':3,'detail':'triple\\nfault'");
+}
+
+static void held_samples_come_out_when_the_trace_ends(void **state)
+{
+    (void)state;
+    type("trace web hold\r");
+    expect("'ok':true");
+    for (int i = 0; i < HELD_SAMPLES; i++)
+        sample_one(WEB);
+    type("trace big hold\r");
+    expect("'error_code':'busy'");
+    expect_nothing();
+
+    sample_one(WEB); /* there is no room for it */
+    machine_run();
+    expect("'type':'sample'");
+    expect_nothing();
+
+    int samples = 0;
+
+    type("trace web off\r");
+    for (const json_t *record; (record = next_record());)
+        samples += !strcmp(member(record, "type"), "sample");
+    assert_int_equal(samples, HELD_SAMPLES);
 }
 
 static void replies_stand_between_a_vm_s_runs(void **state)
@@ -189,6 +213,7 @@ int main(void)
         JSON_TEST(an_unfinished_line_waits_a_second_and_then_all_is_quiet),
         JSON_TEST(a_long_line_comes_in_pieces),
         JSON_TEST(a_vm_s_records_keep_their_order),
+        JSON_TEST(held_samples_come_out_when_the_trace_ends),
         JSON_TEST(replies_stand_between_a_vm_s_runs),
         JSON_TEST(an_overtaken_record_tells_its_real_time),
         JSON_TEST(a_guest_that_heeds_its_uart_loses_nothing),
