@@ -64,11 +64,11 @@ sqlite() {
 }
 
 randomaccess() {
-    debian hpcc randomaccess "$count"
+    "$files/hpcc" randomaccess "$count"
 }
 
 fft() {
-    debian hpcc fft "$count"
+    "$files/hpcc" fft "$count"
 }
 
 "$1"

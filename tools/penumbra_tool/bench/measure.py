@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from ..errors import GuestStoppedError, HostLostError, ToolError, WaitTimeoutError
 from ..programs import last_lines
 from ..records import Record
+from . import traces
 from .shell import Line, Timing, difference
 from .stages import Stage
-from .variants import MODES, Variant
+from .variants import ACTIVITIES, MODES, Variant
 from .workloads import Workload
 
 _OUTPUT_LINES = 40  # kept with a run; the console's log has more
@@ -62,6 +63,7 @@ class Measurement:
     fault: Callable[[Workload, str], str | None]
     trace: list[Record] = field(default_factory=list)
     dump: Record | None = None
+    _first: int | None = None  # of the session's records, the first that is of this run
 
     def take(self) -> bool:
         """Returns whether the machine can take another run."""
@@ -69,60 +71,62 @@ class Measurement:
             self._take()
         except ToolError as error:
             self._fail(status_of(error, not self.variant.is_peer), str(error))
-            return not isinstance(error, HostLostError) and self._recover()
+            usable = not isinstance(error, HostLostError) and self._recover()
+            self._keep_trace()
+            return usable
         return self.stage.leave(healthy=True)
 
     def _take(self) -> None:
         stage, shell, workload = self.stage, self.stage.shell, self.workload
         stage.enter(self.variant)
         shell.load("command", workload.command)
-        connections, first = stage.session.line.reconnections, len(stage.session.records)
+        connections, self._first = stage.session.line.reconnections, len(stage.session.records)
         self.run |= stage.begin(self.variant)
-        try:
-            timing = shell.run("command", self.timeout, stream=workload.marks_parts)
-        finally:
-            self._keep_trace(stage.session.records[first:])
-        self.run |= stage.end()
-        self._note(timing)
+        timing = shell.run("command", self.timeout, stream=workload.marks_parts)
+        self.run |= stage.end() | {"time_ns": timing.time_ns}
 
-        lines = timing.lines if workload.marks_parts else self._captured()
+        captured = self._captured()  # held samples come out ahead of it
+        self.run["line_drops"] = stage.session.line.reconnections - connections
+        self._keep_trace(timing.begin.time, timing.end.time)
+        self._note(timing)
+        lines = timing.lines if workload.marks_parts else captured
         output = "\n".join(line.text for line in lines)
         self.run |= _part_fields(parts(lines)) | {"output": last_lines(output, _OUTPUT_LINES)}
-        self.run["line_drops"] = stage.session.line.reconnections - connections
         self._judge(timing, self.fault(workload, output))
 
     def _captured(self) -> list[Line]:
         return [Line(text) for text in self.stage.shell.output("command").splitlines()]
 
-    def _keep_trace(self, records: Sequence[Record]) -> None:
-        kinds = ("sample", "switch", "dropped")
-        self.trace = [r for r in records if r["type"] in kinds and r.get("vm") == self.stage.vm]
+    def _keep_trace(self, start: int | None = None, end: int | None = None) -> None:
+        """Of the samples, only those whose period began and ended while the command ran."""
+        records = [] if self._first is None else self.stage.session.records[self._first :]
+        self.trace = sorted(
+            (
+                record
+                for record in records
+                if record["type"] in traces.KINDS and record.get("vm") == self.stage.vm
+                if record["type"] != "sample" or traces.lies_within(record, start, end)
+            ),
+            key=traces.moment,
+        )
 
     def _note(self, timing: Timing) -> None:
         """The counters in `stats` also take in the typing of the command; these do not."""
-        self.run |= {"time_ns": timing.time_ns, "exit_status": timing.status}
+        self.run["exit_status"] = timing.status
         if (exits := difference(timing.begin.exits, timing.end.exits)) is not None:
             self.run["exits"] = exits
         start, end = timing.begin.time, timing.end.time
         if start is None or end is None:
             return
         self.run["started_ns"] = start
-        switches = [r for r in self.trace if r["type"] == "switch"]
-        if self.variant.settings.keys() & {"flip", "bounce"} or any(
-            r.get("what") == "switch" for r in self.trace
-        ):
-            return  # only `stats` knows of those switches
-        mode, since, shares = self.run["start_mode"], start, dict.fromkeys(MODES, 0)
-        self.run["switches"] = 0
-        for switch in switches:
-            when = switch["time"] - switch.get("late_ns", 0)
-            if start <= when <= end:
-                shares[mode] += when - since
-                since = when
-                self.run["switches"] += 1
-            mode = switch["to"] if when <= end else mode
-        shares[mode] += end - since
-        self.run["mode_ns"] = shares
+        lost = self.run["line_drops"] or any(r.get("what") == "switch" for r in self.trace)
+        if not lost and not self.variant.settings.keys() & ACTIVITIES:  # else `stats` knows best
+            stays = traces.stays(self.trace, self.run["start_mode"], start, end)
+            self.run["switches"] = len(stays) - 1
+            self.run["mode_ns"] = {
+                mode: sum(stay.end - stay.start for stay in stays if stay.mode == mode)
+                for mode in MODES
+            }
 
     def _judge(self, timing: Timing, fault: str | None) -> None:
         lost_lines = self.run["line_drops"] and self.workload.marks_parts and fault
@@ -151,7 +155,8 @@ class Measurement:
     def _recover(self) -> bool:
         try:
             self.dump = self.stage.dump()
-            self.run |= self.stage.end()
+            if self._first is not None:
+                self.run |= self.stage.end()
             return self.stage.leave(healthy=False)
         except ToolError as error:
             self._fail("host_lost", f"{self.run['detail']}; then {error}")

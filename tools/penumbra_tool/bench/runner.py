@@ -140,7 +140,8 @@ class Runner:
                     raise
                 run["detail"] = f"the machine did not boot: {error}"
                 return None
-            self._results.document["info"] = self._results.document["info"] or self._stage.info
+            document = self._results.document
+            document |= {k: v for k, v in self._stage.facts.items() if not document.get(k)}
         return self._stage
 
     def _power_off(self) -> None:

@@ -16,6 +16,7 @@ from .. import guest, records
 from ..errors import GuestStoppedError, LineDroppedError, WaitTimeoutError
 from ..records import Record
 from ..session import Session
+from . import traces
 
 _FOLDER = "/tmp/.bench"
 _CHUNK = 160  # bytes of a file on one typed line, each of which may take four characters
@@ -45,7 +46,7 @@ class Line:
     def of(cls, record: Record) -> "Line":
         text = records.guest_text(record)
         if "time" in record:
-            return cls(text, record["time"] - record.get("late_ns", 0), record.get("exits"))
+            return cls(text, traces.moment(record), record.get("exits"))
         annotated = _KVM_EXITS.fullmatch(text)
         return cls(annotated[2], exits=int(annotated[1])) if annotated else cls(text)
 
@@ -154,7 +155,7 @@ class Shell:
         raise AssertionError("the lines have no end")
 
     def output(self, name: str) -> str:
-        return self.ask(f"tail -c {_OUTPUT_LIMIT} {_FOLDER}/{name}-output")
+        return self.ask(f"tail -c {_OUTPUT_LIMIT} {_FOLDER}/{name}-output 2>/dev/null")
 
     def _notice(self, record: Record) -> None:
         if record["type"] == "stopped" and record["vm"] == self.vm:

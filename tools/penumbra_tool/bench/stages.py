@@ -13,6 +13,7 @@ from .variants import ACTIVITIES, MODES, POLICIES, Variant
 
 # Linux goes on booting for a while behind its first prompt; for one thing it refines its clock.
 _SETTLE = "sleep 2"
+_SHORTEST_LIVE_PERIOD = 100_000_000  # nanoseconds; more samples than that would crowd the line
 
 
 class Stage:
@@ -21,7 +22,7 @@ class Stage:
     def __init__(self, session: Session, vm: str, reuse: bool) -> None:
         self.session, self.vm = session, vm
         self.shell = Shell(session, vm)
-        self.info: Record | None = None
+        self.facts: Record = {}  # about the host, for the top of results.json
         self._reuse = reuse
         self._guest: str | None = None  # the base that the guest was booted for, while it is up
 
@@ -81,11 +82,11 @@ class PenumbraStage(Stage):
     def __init__(self, session: Session, reuse: bool, announces: bool, trace: bool) -> None:
         super().__init__(session, session.vms[0], reuse)
         self._announces, self._trace = announces, trace
-        self.info = session.command("info")
         self._found = self._listing()
         self._policy = self._command("policy")["policy"]
         # Parameters outlast a change of policy, so every run states all of its own.
         self._parameters = {name: self._command("policy", name)["parameters"] for name in POLICIES}
+        self.facts = {"info": session.command("info"), "policies": self._parameters}
         self._start_mode = self._found["mode"]
         if reuse and self._found["state"] == "running":
             self.shell.knock()
@@ -105,7 +106,7 @@ class PenumbraStage(Stage):
         if variant.base not in MODES:
             self._command("paging", "auto")
         if self._trace:
-            self._command("trace", "on")
+            self._command("trace", "hold" if policy["period_ns"] < _SHORTEST_LIVE_PERIOD else "on")
         parameters = None if variant.base in MODES else policy["parameters"]
         return {"start_mode": mode, "period_ns": policy["period_ns"], "parameters": parameters}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from ..errors import UsageError
-from . import supplies
+from . import hpcc, supplies
 
 GUEST_FOLDER = "/opt/workloads"
 
@@ -73,6 +73,8 @@ BUILTIN: dict[str, Program | Phases] = {
     ),
     "bzip2": Program(2_000_000, supplies.debian("bzip2", "bin/bzip2", supplies.prose)),
     "perl": Program(100_000, supplies.debian("perl-base", "usr/bin/perl")),
+    "randomaccess": Program(16384, hpcc.supply),
+    "fft": Program(32768, hpcc.supply),
     "sqlite": Program(60_000, supplies.debian("sqlite3", "usr/bin/sqlite3")),
     "mix-fork": _mix("gups", "forkwait", "gups", "forkexec"),
     "mix-memory": _mix("pagefault", "gups", "compute", "cow"),

@@ -6,10 +6,10 @@ import tempfile
 from pathlib import Path
 
 from .. import arguments as shared
-from ..bench import folder, options, tables, workloads
+from ..bench import folder, options, page, tables, workloads
 from ..bench.figures import Figures
 from ..bench.reference import Reference
-from ..bench.results import Results
+from ..bench.results import Results, write_whole
 from ..bench.runner import Plan, Runner
 from ..errors import say
 
@@ -66,6 +66,8 @@ def _conclude(results: Results) -> None:
     results.save()
     for table in tables.summary(results.runs, results.document):
         print(table.text())
+    write_whole(results.folder / page.FILE_NAME, page.render([results]))
+    say(f"the report is {results.folder / page.FILE_NAME}")
 
 
 def _failures(plan: Plan, results: Results) -> int:

@@ -1,0 +1,239 @@
+"""A bench's charts, for the web page and for papers. Each says what kind of time it shows."""
+
+import io
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import ToolError
+from ..records import Record
+from . import traces
+from .figures import Figures
+from .results import Results
+from .tables import baseline_name
+from .variants import MODES
+
+# Okabe and Ito's colours, which survive colour blindness. The modes keep theirs in every chart.
+_MODE_COLOURS = {"nested": "#0072b2", "shadow": "#e69f00"}
+_COLOURS = ("#009e73", "#cc79a7", "#999999", "#56b4e9", "#d55e00", "#f0e442", "#333333")
+_STYLE = {
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "penumbra",
+    "pdf.fonttype": 42,
+}
+_WIDTH, _ROW = 9.0, 0.19  # inches
+_LONGEST_NAME = 40
+_SERIES = {"walks": "#333333", "guest_faults": "#009e73", "exits": "#d55e00"}
+_MOST_NUMBERED = 30  # switches on a timeline
+
+Axes = Any  # matplotlib's, which is imported only when a chart is drawn
+
+
+def _plain(text: str) -> str:
+    """matplotlib reads dollars as mathematics, and hides a label that starts with an underscore."""
+    short = text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 3] + "..."
+    printable = "".join(c if c.isprintable() else "?" for c in short)
+    return " " * printable.startswith("_") + printable.replace("$", r"\$")
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    title: str
+    height: float
+    draw: Callable[[Axes], None]
+
+    def render(self, document: Record, file_format: str) -> bytes:
+        with _figure(self.height) as figure:
+            axes = figure.subplots()
+            self.draw(axes)
+            note = f"timing: {document['timing']}, on {_plain(str(document.get('machine')))}"
+            axes.set_title(f"{self.title}\n", loc="left", fontweight="bold")
+            axes.text(0, 1.01, note, transform=axes.transAxes, va="bottom", color="#555555")
+            if axes.get_legend_handles_labels()[0]:
+                axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+            file = io.BytesIO()
+            undated = {"Date" if file_format == "svg" else "CreationDate": None}
+            figure.savefig(file, format=file_format, metadata=undated)
+        return file.getvalue()
+
+
+@contextmanager
+def _figure(height: float) -> Iterator[Any]:
+    try:
+        import matplotlib
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise ToolError("charts need matplotlib; install the package python3-matplotlib") from None
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser has more fonts
+        yield Figure(figsize=(_WIDTH, height), constrained_layout=True)
+
+
+def _name_rows(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+
+
+def _height(rows: float) -> float:
+    return 1.6 + rows * _ROW
+
+
+def _times(figures: Figures) -> Chart:
+    def draw(axes: Axes) -> None:
+        thickness = 0.8 / len(figures.labels)
+        others = [label for label in figures.labels if label not in MODES]
+        for index, label in enumerate(figures.labels):
+            rows = {
+                row - 0.4 + (index + 0.5) * thickness: ratio
+                for row, name in enumerate(figures.workloads)
+                if (ratio := figures.relative(name, label))
+            }
+            if not rows:
+                continue
+            colour = _MODE_COLOURS.get(label) or _COLOURS[others.index(label) % len(_COLOURS)]
+            means, margins = [r.mean for r in rows.values()], [r.margin or 0 for r in rows.values()]
+            error = margins if any(margins) else None
+            bars = axes.barh(list(rows), means, thickness, xerr=error, color=colour)
+            bars.set_label(_plain(label))
+            axes.bar_label(bars, fmt="%.3f", padding=3, fontsize=7)
+        axes.axvline(1, color="#555555", linewidth=0.6, zorder=0)
+        axes.margins(x=0.08)
+        axes.set_xlim(left=0)
+        repeated = any(run["repeat"] > 1 for run in figures.runs)
+        axes.set_xlabel("lower is better" + "; whiskers are 90% confidence intervals" * repeated)
+        _name_rows(axes, [_plain(name) for name in figures.workloads])
+
+    rows = len(figures.workloads) * (len(figures.labels) + 0.6) * 0.8
+    return Chart("times", f"Time relative to {baseline_name(figures)}", _height(rows), draw)
+
+
+def _groups(figures: Figures, wanted: Callable[[Record], object]) -> dict[str, list[Record]]:
+    """The successful runs that are wanted, under the name of their workload and configuration."""
+    return {
+        f"{_plain(workload)}, {_plain(label)}": runs
+        for workload in figures.workloads
+        for label in figures.labels
+        if (runs := [run for run in figures.of(workload, label) if run["ok"] and wanted(run)])
+    }
+
+
+def _total(counts: Iterator[Record]) -> Counter[str]:
+    return sum(map(Counter, counts), Counter())
+
+
+def _stack(axes: Axes, rows: dict[str, Counter[str]], colours: dict[str, str]) -> None:
+    """Bars of 100% each."""
+    left = [0.0] * len(rows)
+    for key, colour in colours.items():
+        shares = [100 * counts[key] / (counts.total() or 1) for counts in rows.values()]
+        axes.barh(range(len(rows)), shares, left=left, color=colour, label=_plain(key))
+        left = [start + share for start, share in zip(left, shares, strict=True)]
+    axes.set_xlim(0, 120)
+    axes.set_xticks(range(0, 101, 25), [f"{share}%" for share in range(0, 101, 25)])
+    axes.spines["bottom"].set_bounds(0, 100)
+    _name_rows(axes, list(rows))
+
+
+def _note_rows(axes: Axes, groups: dict[str, list[Record]], key: str) -> None:
+    for row, runs in enumerate(groups.values()):
+        mean = sum(run.get(key) or 0 for run in runs) / len(runs)
+        axes.text(101, row, f"{key}: {mean:,.0f}", va="center", fontsize=8)
+
+
+def _modes(groups: dict[str, list[Record]]) -> Chart:
+    def draw(axes: Axes) -> None:
+        rows = {name: _total(run["mode_ns"] for run in runs) for name, runs in groups.items()}
+        _stack(axes, rows, _MODE_COLOURS)
+        _note_rows(axes, groups, "switches")
+
+    return Chart("modes", "Share of time in each mode", _height(len(groups)), draw)
+
+
+def _exits(groups: dict[str, list[Record]]) -> Chart:
+    def draw(axes: Axes) -> None:
+        rows = {
+            name: _total(run["stats"]["exits_by_reason"] for run in runs)
+            for name, runs in groups.items()
+        }
+        weights = _total({k: n / c.total() for k, n in c.items()} for c in rows.values())
+        reasons = [reason for reason, _ in weights.most_common(len(_COLOURS))]
+        for counts in rows.values():
+            counts["other"] += sum(counts.pop(k) for k in list(counts) if k not in reasons)
+        _stack(axes, rows, dict(zip(reasons, _COLOURS, strict=False)) | {"other": "#dddddd"})
+        _note_rows(axes, groups, "exits")
+
+    return Chart("exits", "Exits by reason", _height(max(len(groups), 6)), draw)
+
+
+def _may_switch(run: Record) -> bool:
+    return run["config"] not in MODES or bool(run.get("switches"))
+
+
+def overview(figures: Figures) -> list[Chart]:
+    shares = _groups(figures, lambda run: run.get("mode_ns") and _may_switch(run))
+    shares = shares or _groups(figures, lambda run: run.get("mode_ns"))
+    exits = _groups(figures, lambda run: run.get("stats"))
+    charts = [_times(figures)] if any(run["ok"] for run in figures.runs) else []
+    return charts + [_modes(shares)] * bool(shares) + [_exits(exits)] * bool(exits)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    run: Record
+    samples: list[Record]
+    stays: list[traces.Stay]
+
+    def milliseconds(self, moment: int) -> float:
+        return (moment - self.stays[0].start) / 1e6
+
+    def chart(self, number: int) -> Chart:
+        title = f"Samples of {_plain(self.run['workload'])}, {_plain(self.run['label'])}"
+        return Chart(f"timeline-{number}", title, 2.7, self._draw)
+
+    def _draw(self, axes: Axes) -> None:
+        named = set()
+        for number, stay in enumerate(self.stays):
+            start, end = self.milliseconds(stay.start), self.milliseconds(stay.end)
+            label = None if stay.mode in named else stay.mode
+            named.add(stay.mode)
+            axes.axvspan(start, end, color=_MODE_COLOURS[stay.mode], alpha=0.2, lw=0, label=label)
+            if 0 < number <= _MOST_NUMBERED:
+                axes.axvline(start, color="#555555", linewidth=0.6)
+                place = {"transform": axes.get_xaxis_transform(), "va": "top", "fontsize": 8}
+                axes.text(start, 0.99 - 0.08 * (number % 2), f" {number}", **place)
+        for key, colour in _SERIES.items():
+            known = [sample for sample in self.samples if sample.get(key) is not None]
+            times = [self.milliseconds(traces.moment(sample)) for sample in known]
+            counts = [sample[key] for sample in known]
+            axes.plot(
+                times, counts, ".-", color=colour, lw=0.8, ms=2 * (len(known) < 50), label=key
+            )
+        axes.set_yscale("symlog", linthresh=1, linscale=0.5)
+        axes.set_ylim(0, 30 * max(axes.get_ylim()[1], 1))
+        axes.margins(x=0)
+        axes.set(xlabel="milliseconds", ylabel="count in a period")
+
+
+def timelines(results: Results) -> list[Timeline]:
+    """The first successful run of each workload under each policy, or else in each held mode."""
+
+    def is_traced(run: Record) -> bool:
+        return "trace" in run and (results.folder / run["trace"]).is_file()
+
+    figures, found = Figures(results.runs), []
+    groups = _groups(figures, lambda run: is_traced(run) and _may_switch(run))
+    for run, *_ in (groups or _groups(figures, is_traced)).values():
+        if trace := traces.load(results.folder / run["trace"]):
+            start = run.get("started_ns", traces.moment(trace[0]))
+            stays = traces.stays(trace, run["start_mode"], start, start + run["time_ns"])
+            found.append(Timeline(run, traces.samples(trace), stays))
+    return found

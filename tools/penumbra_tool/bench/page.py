@@ -1,0 +1,129 @@
+"""report.html: one file, with no scripts and nothing to fetch. All text in it is escaped."""
+
+from collections.abc import Iterator, Sequence
+from html import escape
+
+from ..errors import ToolError, say
+from ..records import Record
+from . import charts, tables
+from .figures import Figures
+from .results import Results
+from .tables import Table
+
+FILE_NAME = "report.html"
+_MOST_SWITCHES = 200  # listed under a timeline
+
+_HEAD = """\
+<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>Penumbra benchmark report</title>
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 58rem; margin: 2rem auto; padding: 0 1rem;
+       color: #222; background: #fff; }
+h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc; }
+figure { margin: 1.5rem 0; }
+svg { width: 100%; height: auto; }
+.scroll { overflow-x: auto; margin: 1.5rem 0; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
+caption { text-align: left; font-weight: bold; white-space: nowrap; }
+th, td { padding: .15rem .7rem; border-bottom: 1px solid #e4e4e4; text-align: right;
+         vertical-align: top; }
+th:first-child, td:first-child { text-align: left; padding-left: 0; }
+.words th, .words td { text-align: left; white-space: pre-wrap; overflow-wrap: break-word; }
+.note { background: #fff6e0; border-left: 4px solid #e69f00; padding: .5rem 1rem; }
+pre { white-space: pre-wrap; overflow-wrap: anywhere; margin: .3rem 0 1rem; }
+summary { cursor: pointer; }
+</style>
+<h1>Penumbra benchmark report</h1>
+"""
+
+_MEANINGS = {
+    "hardware": "Times were measured on a real machine.",
+    "virtualized": "Times were measured inside another hypervisor, which makes every exit dearer.",
+    "emulated": "Times are an emulator's, and do not predict a real processor's.",
+    "modelled": "Times come from a cost model of a processor; they were not measured on one.",
+}
+
+
+def _table(table: Table, style: str = "") -> str:
+    rows = "".join(
+        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>\n"
+        for number, row in enumerate(table.rows)
+        for tag in ["td" if number else "th"]
+    )
+    caption = f"<caption>{escape(table.title)}</caption>"
+    return f'<div class="scroll"><table class="{style}">{caption}\n{rows}</table></div>'
+
+
+def _figure(chart: charts.Chart, document: Record) -> str:
+    try:
+        svg = chart.render(document, "svg").decode()
+    except ToolError as error:
+        say(f"the report lacks a chart: {error}")
+        return f'<p class="note">{escape(str(error))}</p>'
+    drawing = svg[svg.index("</metadata>") :].removeprefix("</metadata>")
+    box = svg.partition("viewBox=")[2].split('"')[1]
+    return f'<figure><svg viewBox="{box}" aria-label="{escape(chart.title)}">{drawing}</figure>'
+
+
+def _switches(timeline: charts.Timeline) -> str:
+    rows = [
+        [str(number), f"{timeline.milliseconds(stay.start):,.1f}", stay.mode, stay.reason]
+        for number, stay in enumerate(timeline.stays[1 : _MOST_SWITCHES + 1], 1)
+    ]
+    count = len(timeline.stays) - 1
+    title = "Switches" if count == len(rows) else f"The first {len(rows)} of {count} switches"
+    return _table(Table(title, [["", "ms", "to", "reason"], *rows]), "words") if rows else ""
+
+
+def _failures(runs: Sequence[Record]) -> Iterator[str]:
+    keys = ["workload", "label", "repeat", "status", "detail", "dump"]
+    if rows := [[str(run.get(key, "")) for key in keys] for run in runs if not run["ok"]]:
+        yield _table(Table("Runs that failed, and are in no figure", [keys, *rows]), "words")
+
+
+def _provenance(document: Record) -> Table:
+    facts = {key: document.get(key) for key in ("command", "date", "version", "machine", "timing")}
+    facts["resumed"] = "\n".join(document.get("resumed", ()))
+    info = document.get("info") or {}
+    keys = ("processor", "vendor", "features", "cores", "tsc_hz", "counter_source", "loader")
+    facts |= {key: info.get(key) for key in keys} | document.get("setup", {})
+    rows = [[key, str(value).strip()] for key, value in facts.items() if value]
+    return Table("", [["what", "value"], *rows])
+
+
+def _outputs(runs: Sequence[Record]) -> Iterator[str]:
+    for run in (run for run in runs if run.get("output")):
+        title = f"{run['workload']}, {run['label']}, repeat {run['repeat']}: {run['status']}"
+        yield f"{escape(title)}<pre>{escape(run['output'])}</pre>"
+
+
+def _sections(results: Results) -> Iterator[str]:
+    document, runs = results.document, results.runs
+    timing = str(document["timing"])
+    yield f'<p class="note"><b>Timing: {escape(timing)}.</b> {_MEANINGS.get(timing, "")}</p>'
+    yield from _failures(runs)
+    yield from (_figure(chart, document) for chart in charts.overview(Figures(runs)))
+    yield "<h2>Figures</h2>"
+    yield from map(_table, tables.summary(runs, document))
+    for number, timeline in enumerate(charts.timelines(results), 1):
+        yield "<h2>Timelines</h2>" * (number == 1)
+        yield _figure(timeline.chart(number), document)
+        yield _switches(timeline)
+    yield "<h2>Machine, versions and command</h2>"
+    yield _table(_provenance(document), "words")
+    yield "<details><summary>The end of each run's output</summary>"
+    yield from _outputs(runs)
+    yield "</details>"
+
+
+def render(benches: Sequence[Results]) -> str:
+    """Each bench keeps a part of its own: times from different machines are never pooled."""
+    parts = [_HEAD]
+    for results in benches:
+        parts += [f"<h1>{escape(str(results.folder))}</h1>"] * (len(benches) > 1)
+        parts += _sections(results)
+    return "\n".join([*parts, "</html>\n"])
