@@ -10,5 +10,5 @@ $(BENCH_GUEST)/stopwatch $(BENCH_GUEST)/stopwatch32: guests/linux/workloads/stop
 	@mkdir -p $(@D)
 	$(CC) $(WARNINGS) $(BENCH_GUEST_CFLAGS) -O2 -static -s $< -o $@
 
-INSTALL_BUILT += guests/linux/stopwatch guests/linux/stopwatch32
+INSTALL_BUILT += guests/linux/stopwatch guests/linux/stopwatch32 guests/nano/nano.bin
 INSTALL_SOURCES += guests/linux/workloads

@@ -15,7 +15,7 @@ from ..units import MIB, mebibytes, parse_size, round_up
 from . import supplies
 
 _KVM_MODULES = ("irqbypass", "kvm", "kvm-amd", "kvm-intel")
-_KVM_FIRMWARE = ("bios-256k.bin", "linuxboot_dma.bin", "kvmvapic.bin")
+_KVM_FIRMWARE = ("bios-256k.bin", "linuxboot_dma.bin", "multiboot_dma.bin", "kvmvapic.bin")
 _KVM_HOST_MEMORY = 256 * MIB  # for Linux, QEMU and the shadow tables
 
 
@@ -42,6 +42,12 @@ class GuestRequest(Request):
         config.override(self.settings)
         return config
 
+    def replace_guest(self, kernel: Path, cmdline: str) -> None:
+        vm = next(iter(self.config.vms))
+        keys = {"kernel": kernel, "cmdline": cmdline, "initrd": "", "disk": "", "memory": "512M"}
+        self.settings = [*self.settings, *(f"{vm}.{key}={value}" for key, value in keys.items())]
+        self.additions = ()
+
     def payload(self, scratch: Path) -> Payload:
         load = super().payload(scratch)
         vm = next(iter(load.config.vms))
@@ -63,8 +69,8 @@ class KvmRequest(GuestRequest):
         self.guest_arguments = shlex.join([str(mebibytes(memory)), vm["cpus"], vm["cmdline"]])
 
         files = _kvm_files()
-        files.add_file("/kvm/kernel", inner.files[vm["kernel"]])
-        files.add_file("/kvm/initrd", inner.files[vm["initrd"]])
+        for key in vm.keys() & {"kernel", "initrd"}:
+            files.add_file(f"/kvm/{key}", inner.files[vm[key]])
         needed = memory + memory // 8 + _KVM_HOST_MEMORY + 3 * files.size()
         config = Config.builtin()
         config.override([f"memory={mebibytes(round_up(needed, 64 * MIB))}M", f"cpus={vm['cpus']}"])

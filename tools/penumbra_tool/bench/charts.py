@@ -182,7 +182,7 @@ def overview(figures: Figures) -> list[Chart]:
     shares = _groups(figures, lambda run: run.get("mode_ns") and _may_switch(run))
     shares = shares or _groups(figures, lambda run: run.get("mode_ns"))
     exits = _groups(figures, lambda run: run.get("stats"))
-    charts = [_times(figures)] if any(run["ok"] for run in figures.runs) else []
+    charts = [_times(figures)] if any(map(figures.baseline, figures.workloads)) else []
     return charts + [_modes(shares)] * bool(shares) + [_exits(exits)] * bool(exits)
 
 

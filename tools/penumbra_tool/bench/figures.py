@@ -40,7 +40,7 @@ class Figures:
 
     def __init__(self, runs: Sequence[Record]) -> None:
         self.runs = runs
-        self.workloads = _distinct(run["workload"] for run in runs)
+        self.workloads = _distinct(run["workload"] for run in runs if "ticks" not in run)
         self.labels = _distinct(run["label"] for run in runs)
 
     def of(self, workload: str, label: str) -> list[Record]:

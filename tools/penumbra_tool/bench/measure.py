@@ -161,3 +161,27 @@ class Measurement:
         except ToolError as error:
             self._fail("host_lost", f"{self.run['detail']}; then {error}")
             return False
+
+
+class NanoMeasurement(Measurement):
+    """The nano guest times single operations by itself as soon as it boots, and then ends."""
+
+    def take(self) -> bool:
+        return super().take() and not self.variant.is_peer
+
+    def _take(self) -> None:
+        self.stage.hold(self.variant)
+        self._first = len(self.stage.session.records)
+        self.run |= self.stage.begin(self.variant)
+        self.stage.start(self.variant)
+        lines = self.stage.shell.read_until("nano: done", self.timeout)
+        self.run |= self.stage.end() | {"time_ns": difference(lines[0].time, lines[-1].time)}
+        self._keep_trace()
+        output = "\n".join(line.text for line in lines)
+        ticks = re.findall(r"^cycles (\w+) (\d+\.\d)$", output, re.MULTILINE)
+        self.run["ticks"] = {name: float(figure) for name, figure in ticks}
+        self.run["output"] = last_lines(output, _OUTPUT_LINES)
+        if ticks and " failed=0 " in lines[-1].text:
+            self.run |= {"ok": True, "status": "ok"}
+        else:
+            self._fail("wrong", lines[-1].text)

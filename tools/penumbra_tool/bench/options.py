@@ -77,15 +77,16 @@ def _guest_runs(request: GuestRequest, joins: bool) -> Sequence[str]:
         return []
     if joins or flavour.archive.architecture != "amd64":
         return [*workloads.GROUPS["micro"], *workloads.GROUPS["mixes"]]
-    return list(workloads.BUILTIN)
+    return [*workloads.BUILTIN, workloads.NANO.name]
 
 
 def _workloads(arguments: argparse.Namespace, possible: Sequence[str]) -> list[Workload]:
-    names = arguments.workload or ([] if arguments.command else possible)
+    usual = [name for name in possible if name in workloads.BUILTIN]
+    names = arguments.workload or ([] if arguments.command else usual)
     chosen = workloads.choose(names, arguments.command, arguments.check, arguments.scale)
     if not chosen or (names and not possible):
         raise UsageError("the built-in workloads need the built-in guest; use --command NAME=CMD")
-    for workload in (w for w in chosen if w.builtin and w.name not in possible):
+    for workload in (w for w in chosen if (w.builtin or w.kernel) and w.name not in possible):
         raise UsageError(f"{workload.name} needs a 64-bit built-in guest that this bench boots")
     return chosen
 

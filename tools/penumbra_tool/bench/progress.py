@@ -39,8 +39,8 @@ class Progress:
     def end(self, run: Record) -> None:
         self._taken[self._workloads[self._done]].append(time.monotonic() - self._started)
         self._done += 1
-        words = duration(run["time_ns"] / 1e9) if run["ok"] else visible(run["detail"])
-        say(f"    {run['status']}: {words}")
+        words = visible(run.get("detail", "").partition("\n")[0]) or (run["time_ns"] and duration(run["time_ns"] / 1e9))
+        say(f"    {run['status']}" + (f": {words}" if words else ""))
 
     def remaining(self) -> float:
         """A workload is expected to take as long as it did before, or else as long as others did."""

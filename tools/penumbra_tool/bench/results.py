@@ -47,7 +47,7 @@ def _is_run(run: object) -> bool:
     return (
         isinstance(run, dict)
         and all(isinstance(run.get(key), kind) for key, kind in _RUN_TYPES.items())
-        and (not run["ok"] or isinstance(run.get("time_ns"), int | float))
+        and (not run["ok"] or "ticks" in run or isinstance(run.get("time_ns"), int | float))
     )
 
 

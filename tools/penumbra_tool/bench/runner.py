@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, fields
 from typing import TextIO
 
-from .. import launch
+from .. import launch, tree
 from ..errors import HostLostError, ToolError, UsageError, WaitTimeoutError, say
 from ..records import Record
 from .boot import GuestRequest, KvmRequest, builtin_flavour
-from .measure import Measurement
+from .measure import Measurement, NanoMeasurement
 from .progress import Progress
 from .reference import Reference
 from .results import Results
@@ -54,7 +54,7 @@ class Plan:
         A real machine is slow to boot and gets every workload's files at once; an emulator is slow
         to load files and gets only those that it needs.
         """
-        own_files = task.workload.program and not self.request.server
+        own_files = task.workload.kernel or (task.workload.program and not self.request.server)
         kind = task.variant.base.split("-")[0] if task.variant.is_peer else ""
         return (kind, *task.variant.boot_settings), task.workload.name if own_files else ""
 
@@ -112,7 +112,7 @@ class Runner:
         }
         usable = False
         if stage := self._stage_for(task, run):
-            measurement = Measurement(
+            measurement = (NanoMeasurement if task.workload.kernel else Measurement)(
                 stage, task.workload, task.variant, run, self._plan.timeout, self._reference.fault
             )
             usable = measurement.take()
@@ -161,6 +161,8 @@ class Runner:
         given = {field.name: getattr(plan.request, field.name) for field in fields(launch.Request)}
         request = kind(**given | {"bare": variant.is_peer})
         request.settings = [*request.settings, *variant.boot_settings]
+        if task.workload.kernel:
+            request.replace_guest(tree.built(task.workload.kernel), task.workload.command)
         workloads = plan.workloads if request.server else [task.workload]
         self._reference.add_files(request.files, workloads)
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from .. import guest, records
-from ..errors import GuestStoppedError, LineDroppedError, WaitTimeoutError
+from ..errors import GuestStoppedError, HostLostError, LineDroppedError, WaitTimeoutError
 from ..records import Record
 from ..session import Session
 from . import traces
@@ -90,6 +90,17 @@ class Shell:
             if not line or line.text.endswith(guest.READY):
                 self.ask(_STAND_IN)
                 return
+
+    def read_until(self, text: str, timeout: float) -> list[Line]:
+        """For a guest that has no shell: its lines, up to one that starts with the text."""
+        lines = []
+        for line in self._lines(timeout, f"'{text}'"):
+            if not line:
+                raise HostLostError("the serial line dropped, and part of the result with it")
+            lines.append(line)
+            if line.text.startswith(text):
+                break
+        return lines
 
     def knock(self) -> None:
         """Wait for a shell that will not announce itself."""

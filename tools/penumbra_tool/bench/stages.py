@@ -28,10 +28,18 @@ class Stage:
 
     def enter(self, variant: Variant) -> None:
         """Bring up a guest that is ready for a command."""
+        self.hold(variant)
         if not (self._reuse and self._guest and self._suits(variant)):
-            self._boot(variant)
+            self.start(variant)
+            self._await_shell()
             self.shell.ask(_SETTLE)
         self._guest = variant.base
+
+    def hold(self, variant: Variant) -> None:
+        """Choose the mode that the guest boots and waits in."""
+
+    def start(self, variant: Variant) -> None:
+        """Start the guest afresh."""
 
     def begin(self, variant: Variant) -> Record:
         """The last thing before the command. Returns what is to be recorded with the run."""
@@ -54,7 +62,7 @@ class Stage:
     def _suits(self, variant: Variant) -> bool:
         return self._guest == variant.base
 
-    def _boot(self, variant: Variant) -> None:
+    def _await_shell(self) -> None:
         self.shell.await_announcement()
 
 
@@ -67,13 +75,12 @@ class KvmStage(Stage):
     def leave(self, healthy: bool) -> bool:
         return healthy
 
-    def _boot(self, variant: Variant) -> None:
+    def start(self, variant: Variant) -> None:
         if self._guest:
             with suppress(GuestStoppedError):
                 self.shell.ask("reboot -f")
         self.shell.forget()
         self.shell.type(f"kvm-guest {variant.base.removeprefix('kvm-')} {self._arguments}")
-        self.shell.await_announcement()
 
 
 class PenumbraStage(Stage):
@@ -92,10 +99,14 @@ class PenumbraStage(Stage):
             self.shell.knock()
             self._guest = self._found["mode"]
 
-    def enter(self, variant: Variant) -> None:
+    def hold(self, variant: Variant) -> None:
         start = variant.settings.get("paging_start", self._start_mode)
         self._command("paging", variant.base if variant.base in MODES else start)
-        super().enter(variant)
+
+    def start(self, variant: Variant) -> None:
+        self._force("stop")
+        self.shell.forget()
+        self._force("start")
 
     def begin(self, variant: Variant) -> Record:
         name = self._policy if variant.base in MODES else variant.base
@@ -142,10 +153,7 @@ class PenumbraStage(Stage):
     def _suits(self, variant: Variant) -> bool:
         return True
 
-    def _boot(self, variant: Variant) -> None:
-        self._force("stop")
-        self.shell.forget()
-        self._force("start")
+    def _await_shell(self) -> None:
         if self._announces:
             self.shell.await_announcement()
         else:

@@ -7,6 +7,7 @@ from lab.machine import MODELLED_HZ
 
 from ..records import Record
 from .figures import Estimate, Figures
+from .workloads import NANO
 
 _MISSING = "-"
 
@@ -127,8 +128,21 @@ def _shadow_cost(figures: Figures, costs: Sequence[_Costs], unit: Unit) -> Table
     return Table(f"What shadow paging adds to nested, in {unit.name}, and its exits", rows)
 
 
+def _ticks(figures: Figures) -> list[Table]:
+    def cell(name: str, label: str) -> str:
+        ticks = figures.estimate(NANO.name, label, lambda run: run.get("ticks", {}).get(name))
+        return _with_margin(_number(ticks.mean), ticks) if ticks else _MISSING
+
+    names = dict.fromkeys(name for run in figures.runs for name in run.get("ticks", ()))
+    rows = [[name, *(cell(name, label) for label in figures.labels)] for name in names]
+    headings = ["operation", *figures.labels]
+    return [Table("Nanobenchmarks, in TSC ticks", [headings, *rows])] if rows else []
+
+
 def summary(runs: Sequence[Record], document: Record) -> list[Table]:
     figures, unit = Figures(runs), Unit.of(document)
+    if not figures.workloads:
+        return _ticks(figures)
     costs = [_Costs(figures, workload, unit) for workload in figures.workloads]
     headings = ["workload", "per", *figures.labels]
     tables = [_times(figures, document["timing"])]
@@ -141,4 +155,4 @@ def summary(runs: Sequence[Record], document: Record) -> list[Table]:
     tables.append(Table("Exits", [headings, *rows]))
     if figures.label_of("nested") and figures.label_of("shadow"):
         tables.append(_shadow_cost(figures, costs, unit))
-    return tables
+    return tables + _ticks(figures)

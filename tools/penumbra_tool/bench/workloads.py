@@ -21,6 +21,7 @@ class Workload:
     marks_parts: bool = False  # it prints BEGIN and END around what it measures
     program: "Program | None" = None
     count: int = 0
+    kernel: str | None = None  # under build/: it boots in Linux's place, with `command` as its own
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,14 @@ class Phases:
 
 # The scales at which mmuload takes about two billion cycles on the lab machine, in nested mode.
 _MMULOAD = {
-    "forkwait": 2.0,
-    "forkexec": 2.0,
-    "pagefault": 2.0,
-    "cow": 2.0,
-    "mprotect": 2.0,
-    "ctxswitch": 2.0,
-    "gups": 1.0,
-    "compute": 5.0,
+    "forkwait": 5.0,
+    "forkexec": 4.5,
+    "pagefault": 6.0,
+    "cow": 6.5,
+    "mprotect": 5.5,
+    "ctxswitch": 6.0,
+    "gups": 0.25,
+    "compute": 7.0,
 }
 
 
@@ -67,7 +68,7 @@ def _mix(*phases: str) -> Phases:
 BUILTIN: dict[str, Program | Phases] = {
     **{name: _mix(name) for name in _MMULOAD},
     "compile": Program(4, supplies.debian("cpp-12", "usr/lib/gcc/*/*/cc1", supplies.c_sources)),
-    "script": Program(100),
+    "script": Program(180),
     "mincost": Program(
         8000, supplies.debian("liblemon-utils", "usr/bin/dimacs-solver", supplies.flow_network)
     ),
@@ -80,20 +81,23 @@ BUILTIN: dict[str, Program | Phases] = {
     "mix-memory": _mix("pagefault", "gups", "compute", "cow"),
 }
 
+# The cost of single operations. It is not in the usual set, as it needs a boot of its own.
+NANO = Workload("nano", "bench", kernel="guests/nano/nano.bin")
+
 GROUPS = {
     "micro": list(_MMULOAD),
     "programs": [name for name, kind in BUILTIN.items() if isinstance(kind, Program)],
     "mixes": [name for name in BUILTIN if name.startswith("mix-")],
 }
+NAMES = [*BUILTIN, NANO.name, *GROUPS]
 
 
 def _builtin_names(words: Sequence[str]) -> list[str]:
     names = []
     for word in (part.strip().lower() for text in words for part in text.split(",")):
-        if word not in BUILTIN and word not in GROUPS:
-            known = [*BUILTIN, *GROUPS]
-            hint = "".join(f" (did you mean {near}?)" for near in get_close_matches(word, known, 1))
-            raise UsageError(f"no workload is called '{word}'{hint}; there are {', '.join(known)}")
+        if word not in NAMES:
+            hint = "".join(f" (did you mean {near}?)" for near in get_close_matches(word, NAMES, 1))
+            raise UsageError(f"no workload is called '{word}'{hint}; there are {', '.join(NAMES)}")
         names += GROUPS.get(word, [word])
     return list(dict.fromkeys(names))
 
@@ -116,6 +120,8 @@ def _with_checks(workloads: Mapping[str, Workload], checks: Mapping[str, str]) -
         raise UsageError(
             f"--check {name}: no such workload is run; there are {', '.join(workloads)}"
         )
+    if any(workloads[name].kernel for name in checks):
+        raise UsageError(f"--check {NANO.name}: that guest has no shell")
     return [replace(workload, check=checks.get(name)) for name, workload in workloads.items()]
 
 
@@ -123,7 +129,7 @@ def choose(
     names: Sequence[str], commands: Sequence[str], checks: Sequence[str], scale: float
 ) -> list[Workload]:
     """What --workload, --command, --check and --scale ask for."""
-    chosen = {name: BUILTIN[name].workload(name, scale) for name in _builtin_names(names)}
+    chosen = {name: NANO if name == NANO.name else BUILTIN[name].workload(name, scale) for name in _builtin_names(names)}
     for name, command in _named("--command", commands).items():
         if name in chosen:
             raise UsageError(f"--command {name} has the name of a --workload; give it another")

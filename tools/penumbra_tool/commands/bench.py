@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     shared.add_content(parser)
     add("--out", type=Path, required=True, metavar="DIR", help="where the results go")
-    add_list("--workload", "W", ", ".join([*workloads.BUILTIN, *workloads.GROUPS]))
+    add_list("--workload", "W", ", ".join(workloads.NAMES))
     add_list("--command", "NAME=CMD", "a shell command to measure")
     add_list("--check", "NAME=CMD", "an untimed check, which reads the command's output")
     add_list(
