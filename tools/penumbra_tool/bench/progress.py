@@ -39,7 +39,9 @@ class Progress:
     def end(self, run: Record) -> None:
         self._taken[self._workloads[self._done]].append(time.monotonic() - self._started)
         self._done += 1
-        words = visible(run.get("detail", "").partition("\n")[0]) or (run["time_ns"] and duration(run["time_ns"] / 1e9))
+        words = visible(run.get("detail", "").partition("\n")[0]) or (
+            run["time_ns"] and duration(run["time_ns"] / 1e9)
+        )
         say(f"    {run['status']}" + (f": {words}" if words else ""))
 
     def remaining(self) -> float:

@@ -129,7 +129,10 @@ def choose(
     names: Sequence[str], commands: Sequence[str], checks: Sequence[str], scale: float
 ) -> list[Workload]:
     """What --workload, --command, --check and --scale ask for."""
-    chosen = {name: NANO if name == NANO.name else BUILTIN[name].workload(name, scale) for name in _builtin_names(names)}
+    chosen = {
+        name: NANO if name == NANO.name else BUILTIN[name].workload(name, scale)
+        for name in _builtin_names(names)
+    }
     for name, command in _named("--command", commands).items():
         if name in chosen:
             raise UsageError(f"--command {name} has the name of a --workload; give it another")

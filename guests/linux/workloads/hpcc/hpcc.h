@@ -23,6 +23,8 @@ typedef struct {
 #define FSTR64                    "%lld"
 #define HPCC_XMALLOC(type, count) ((type *)malloc(sizeof(type) * (count)))
 #define HPCC_free                 free
+#define HPCC_fftw_malloc          malloc
+#define HPCC_fftw_free            free
 #define HPL_dlamch(what)          (DBL_EPSILON / 2)
 
 /* The whole program is timed from outside. */
