@@ -11,7 +11,6 @@
 #define MEASURE_FACTOR   3              /* how much longer than the warm-up the count takes */
 #define SHORTEST_WARM    (20 * NS_PER_US)
 #define WARM_PERIOD_PART 16 /* the longest warm-up is this part of a period */
-#define FIRST_WARM       (200 * NS_PER_US)
 #define WARM_GROWTH      4
 #define NEGLIGIBLE_RATE  (RATE_CYCLES / 100000)
 #define CREDIT_PROBES    3
@@ -132,7 +131,7 @@ static void finish(struct meter *meter)
 {
     struct meters *meters = meter->sampler->meters;
     struct pressure *pressure = &meter->pressure;
-    u64 pages = probe_pages(&meters->probe, meter->mmu_cpu);
+    u64 pages = probe_pages(&meters->probe, meter->mmu_cpu), warm_ns = pressure->warm_ns;
 
     probe_end(&meters->probe, meter->mmu_cpu);
 
@@ -144,7 +143,8 @@ static void finish(struct meter *meter)
     if (meter->mode == MODE_NESTED)
         pressure->cost += 2 * MIN(pages, TLB_PAGES) * MIN(meters->walk_price, CACHED_WALK_CYCLES);
     pay(meter);
-    if (!agreed)
+    /* A probe that was much too short measured little but its own exits. */
+    if (!agreed || pressure->warm_ns > 2 * warm_ns)
         pressure_hurry(meter);
 }
 
@@ -169,7 +169,7 @@ void pressure_start(struct meter *meter)
     struct pressure *pressure = &meter->pressure;
 
     pressure->timer.expire = next_step;
-    set_warm_time(meter, pressure->warm_ns ? pressure->warm_ns : FIRST_WARM);
+    set_warm_time(meter, pressure->warm_ns ? pressure->warm_ns : period_ns(meter));
     if (!pressure->timer.armed)
         rest(meter, 0);
 }
