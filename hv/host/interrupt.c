@@ -103,6 +103,10 @@ static NOINLINE void handle_exception(struct interrupt_frame *frame)
         [VECTOR_MC] = "machine check",
     };
 
+    /* The hypervisor sets no breakpoint, so this is a guest's single step that has outlived its
+     * exit, as happens on Bochs's AMD-V. The exit's handler raises it in the guest. */
+    if (frame->vector == VECTOR_DB)
+        return;
     if (frame->vector == VECTOR_NMI) {
         if (panic_has_begun())
             cpu_halt_forever();
