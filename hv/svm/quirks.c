@@ -1,4 +1,4 @@
-/* The workarounds that only QEMU's emulated AMD-V gets, because they cost something. */
+/* The longer workarounds. Those that cost something apply only on QEMU. */
 #include "lib/string.h"
 #include "svm/svm.h"
 
@@ -62,8 +62,19 @@ static void recover_shadow(struct vcpu *vcpu, struct svm_vcpu *svm, enum exit_re
     svm->window_withheld = lost && (reason == EXIT_WINDOW || svm->window_withheld);
 }
 
+/* Bochs drops the interrupt shadow at an exception's exit. Only a shadow lets an instruction begin
+ * while the window is open. */
+static void infer_shadow(struct vcpu *vcpu, const struct vmcb *vmcb, enum exit_reason reason)
+{
+    if (reason == EXIT_PAGE_FAULT && vmcb->interrupt_control & V_IRQ &&
+        vcpu->windows & WINDOW_INTERRUPT && vcpu->registers.rflags & RFLAGS_IF &&
+        !(vmcb->exit_event.info & EVENT_VALID))
+        vcpu->blocking |= BLOCKED_BY_MOV_SS;
+}
+
 void svm_quirk_after(struct vcpu *vcpu, enum exit_reason reason, unsigned entry_blocking)
 {
+    infer_shadow(vcpu, &svm_of(vcpu)->vmcb, reason);
     if (!svm_features.is_qemu)
         return;
     recover_interrupt(vcpu, svm_of(vcpu));
