@@ -144,9 +144,11 @@ static bool serve_period(struct vm *vm, struct request *request)
     struct vm_settings settings = vm->settings;
     bool flip = request->kind == REQUEST_FLIP;
 
-    if (request->period_ns && !vendor_features.nested_format)
+    if ((request->period_ns || request->period_exits) && !vendor_features.nested_format)
         return no_nested_paging(vm, request);
     *(flip ? &settings.flip_ns : &settings.bounce_ns) = request->period_ns;
+    if (flip)
+        settings.flip_exits = request->period_exits;
     switch_configure(vm, &settings, flip);
     return true;
 }

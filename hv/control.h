@@ -2,6 +2,7 @@
  * A VM is named by its index in the configuration. */
 #pragma once
 
+#include "circumstances.h"
 #include "console/console.h"
 #include "exit.h"
 #include "host/core.h"
@@ -41,6 +42,7 @@ struct vm_settings {
     enum paging_mode held; /* the mode before `auto`: where it begins, and what `restore` gives */
     struct policy_settings policy;
     u64 flip_ns, bounce_ns; /* 0: off */
+    u64 flip_exits;         /* in the place of `flip_ns`: a count of vCPU 0's exits */
     bool trace;
 };
 
@@ -57,6 +59,10 @@ void control_status(unsigned index, struct vm_status *status);
 /* Types on the guest's serial port. Returns how many bytes it took; 0 if the VM is not up. */
 size_t control_send(unsigned index, const void *bytes, size_t size);
 
+/* Makes VM `index`, the one after the configuration's last, ready to run the built-in guest on
+ * cores that are free now. */
+bool control_prepare_selftest(unsigned index, struct error *error);
+
 /* ---- What requests return ---- */
 
 /* Since the VM last started, or `stats reset`. A stopped VM keeps its last figures. */
@@ -71,6 +77,7 @@ struct vm_stats {
     u64 exits;
     u64 sampling_exits; /* those of `exits` that only the sampler caused */
     u64 exits_by_reason[EXIT_REASONS];
+    u64 flipped_during[CIRCUMSTANCES];
     struct mmu_counters mmu;
     struct emul_counters emul;
 };
@@ -131,8 +138,8 @@ enum request_kind {
     REQUEST_PAGING, /* choice */
     REQUEST_RESTORE,
     REQUEST_POLICY,    /* policy */
-    REQUEST_FLIP,      /* period_ns, or 0 for off */
-    REQUEST_BOUNCE,    /* likewise */
+    REQUEST_FLIP,      /* period_ns or period_exits; neither for off */
+    REQUEST_BOUNCE,    /* period_ns, or 0 for off */
     REQUEST_TRACE,     /* on */
     REQUEST_STATS,     /* reset -> stats, as they were before the reset */
     REQUEST_PROFILE,   /* on, if `turn` -> profile */
@@ -151,7 +158,7 @@ struct request {
 
     enum paging_choice choice;
     struct policy_settings policy;
-    u64 period_ns, address;
+    u64 period_ns, period_exits, address;
     unsigned vcpu;
     bool on, turn, reset;
 

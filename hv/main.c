@@ -27,7 +27,8 @@ static void prepare_vms(void)
 {
     struct error error;
 
-    vms = memory_alloc(MAX(config.vm_count, 1) * sizeof(*vms), PAGE_SIZE, MEMORY_ANYWHERE);
+    /* The last is for `selftest`. */
+    vms = memory_alloc((config.vm_count + 1) * sizeof(*vms), PAGE_SIZE, MEMORY_ANYWHERE);
     if (!vms)
         host_fail("too little memory for the hypervisor itself; give the machine more");
     for (unsigned i = 0; i < config.vm_count; i++)

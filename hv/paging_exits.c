@@ -31,6 +31,7 @@ static void run_cluster(struct vcpu *vcpu)
 
 static void emulate_mmio(struct vcpu *vcpu, gpa_t gpa)
 {
+    vcpu->mmio_at = vcpu->exits;
     if (vcpu->event.info)
         vm_crash(vcpu, "the delivery of vector %u touched 0x%lx, which is not RAM",
                  vcpu->event.info & EVENT_VECTOR, gpa.addr);

@@ -88,3 +88,13 @@ void placement_release(struct vm *vm)
     for_each_vcpu (i, vm)
         atomic_compare_exchange_strong(&running_on[vm->cores[i]], &(struct vm *){vm}, NULL);
 }
+
+unsigned placement_free_cores(unsigned *cores, unsigned most)
+{
+    unsigned count = 0;
+
+    for (unsigned core = 0; core < core_count() && count < most; core++)
+        if (!atomic_load(&running_on[core]))
+            cores[count++] = core;
+    return count;
+}

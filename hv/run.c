@@ -1,10 +1,7 @@
 /* The run loop: attend to whatever is waiting, enter the guest, and dispatch its exit. */
 #include "emulate.h"
 #include "handlers.h"
-#include "vm.h"
-
-#define VCPU_HELD (VCPU_PAUSED | VCPU_ENDED)
-#define VCPU_IDLE (VCPU_HALTED | VCPU_AWAITS_STARTUP)
+#include "switch.h"
 
 static const struct {
     void (*handle)(struct vcpu *vcpu);
@@ -74,6 +71,8 @@ static void take_startup(struct vcpu *vcpu)
  * Whoever adds a request or a signal also kicks the core, so none is slept through. */
 static NOINLINE bool attend(struct vcpu *vcpu)
 {
+    if (unlikely(atomic_load(&vcpu->requests) & VCPU_COUNTED))
+        switch_after_exit(vcpu->vm);
     for (;;) {
         unsigned requests = atomic_load(&vcpu->requests);
         unsigned signals = requests & VCPU_HELD ? 0 : board_pending(vcpu->board);
@@ -89,7 +88,7 @@ static NOINLINE bool attend(struct vcpu *vcpu)
         } else if (!(requests & (VCPU_HELD | VCPU_IDLE))) {
             event_offer(vcpu, signals);
             return true;
-        } else if (requests == VCPU_HALTED && event_wakes(vcpu, signals)) {
+        } else if ((requests & ~VCPU_COUNTED) == VCPU_HALTED && event_wakes(vcpu, signals)) {
             vcpu_withdraw(vcpu, VCPU_HALTED);
         } else {
             core_sleep();

@@ -45,6 +45,7 @@ void stats_update(struct vm *vm)
 
         sum->sampling_exits += vcpu->sampler.spent[EXIT_KIND_SAMPLING].exits;
         accumulate(sum->exits_by_reason, vcpu->exits_by_reason, sizeof(sum->exits_by_reason), 1);
+        accumulate(sum->flipped_during, vcpu->flipped_during, sizeof(sum->flipped_during), 1);
         accumulate(&sum->mmu, &vcpu->mmu.counters, sizeof(sum->mmu), 1);
         accumulate(&sum->emul, &vcpu->emul.counters, sizeof(sum->emul), 1);
     }

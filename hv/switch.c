@@ -29,10 +29,19 @@ static void audit(void *argument)
         mmu_audit(&vm->mmu);
 }
 
+static bool flips(const struct vm_settings *settings)
+{
+    return settings->flip_ns || settings->flip_exits;
+}
+
+/* Only a stress run spends any of the pause on statistics. */
 static void save_paging(void *vcpu, void *argument)
 {
-    (void)argument;
+    const struct change *change = argument;
+
     vcpu_paging(vcpu);
+    if (flips(&change->vm->settings))
+        circumstances_count(vcpu);
 }
 
 static void change_mode(void *argument)
@@ -103,6 +112,23 @@ static void flip(struct timer *timer)
     beat_again(vm, &vm->flip, vm->settings.flip_ns, pause);
 }
 
+static void count_exits_afresh(struct vm *vm)
+{
+    struct vcpu *leader = vm->vcpus[0];
+
+    vm->flip_at = leader->exits + vm->settings.flip_exits;
+    (vm->settings.flip_exits ? vcpu_request : vcpu_withdraw)(leader, VCPU_COUNTED);
+}
+
+/* The guest gets on even at one exit a period, since no exit in nested mode is in vain. */
+void switch_after_exit(struct vm *vm)
+{
+    if (vm->state != VM_RUNNING || vm->vcpus[0]->exits < vm->flip_at)
+        return;
+    switch_to(vm, other_mode(vm->mode), "flip");
+    count_exits_afresh(vm);
+}
+
 static void bounce(struct timer *timer)
 {
     struct vm *vm = container_of(timer, struct vm, bounce.timer);
@@ -134,7 +160,7 @@ static void audit_periodically(struct timer *timer)
 
 static bool policy_decides(const struct vm_settings *settings)
 {
-    return settings->choice == CHOICE_AUTO && !settings->flip_ns && vendor_features.nested_format;
+    return settings->choice == CHOICE_AUTO && !flips(settings) && vendor_features.nested_format;
 }
 
 static void update_controls(struct sampler_cpu *cpu)
@@ -195,6 +221,7 @@ void switch_begin(struct vm *vm)
 {
     set_metronome(&vm->flip, flip, vm->settings.flip_ns);
     set_metronome(&vm->bounce, bounce, vm->settings.bounce_ns);
+    count_exits_afresh(vm);
     if (vm->settings.flip_ns) /* the first comes before the guest's first instruction */
         flip(&vm->flip.timer);
     vm->audit.expire = audit_periodically;
@@ -227,10 +254,12 @@ void switch_configure(struct vm *vm, const struct vm_settings *settings, bool af
 
     if (settings->flip_ns != old.flip_ns)
         set_metronome(&vm->flip, flip, settings->flip_ns);
+    if (settings->flip_exits != old.flip_exits)
+        count_exits_afresh(vm);
     if (settings->bounce_ns != old.bounce_ns)
         set_metronome(&vm->bounce, bounce, settings->bounce_ns);
     quiesce_run(&vm->quiesce, &plan, &(struct change){vm, .afresh = afresh});
-    if (old.flip_ns && !settings->flip_ns && has_left_held_mode(vm))
+    if (flips(&old) && !flips(settings) && has_left_held_mode(vm))
         switch_to(vm, settings->held, "flip");
 }
 

@@ -13,6 +13,9 @@ struct sampler_settings switch_sampler_settings(const struct vm *vm);
 void switch_begin(struct vm *vm);
 void switch_end(struct vm *vm);
 
+/* After each exit of vCPU 0, while it is VCPU_COUNTED. */
+void switch_after_exit(struct vm *vm);
+
 /* Gives the VM new settings, which take effect at once if it is up. `afresh`: the policy forgets
  * its history. */
 void switch_configure(struct vm *vm, const struct vm_settings *settings, bool afresh);

@@ -18,9 +18,13 @@ enum vcpu_request {
     VCPU_HALTED = 1 << 1,
     VCPU_AWAITS_STARTUP = 1 << 2,
     VCPU_PAUSED = 1 << 3,
-    VCPU_ENDED = 1 << 4, /* the guest has ended; the leader will stop the VM */
-    VCPU_LEAVE = 1 << 5, /* return from vcpu_run */
+    VCPU_ENDED = 1 << 4,   /* the guest has ended; the leader will stop the VM */
+    VCPU_LEAVE = 1 << 5,   /* return from vcpu_run */
+    VCPU_COUNTED = 1 << 6, /* `flip` goes by its exits */
 };
+
+#define VCPU_HELD (VCPU_PAUSED | VCPU_ENDED)
+#define VCPU_IDLE (VCPU_HALTED | VCPU_AWAITS_STARTUP)
 
 #define INTERRUPT_SHADOW (BLOCKED_BY_STI | BLOCKED_BY_MOV_SS)
 
@@ -47,6 +51,8 @@ struct vcpu {
     unsigned index, core;
     bool cannot_retry_output; /* the port write in hand is part of a string instruction */
     u64 tsc_offset;
+    u64 mmio_at;                       /* `exits` at the last MMIO */
+    u64 flipped_during[CIRCUMSTANCES]; /* the leader reads these */
     struct msrs msrs;
     struct pvclock pvclock;
     struct profile profile;

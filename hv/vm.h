@@ -28,6 +28,7 @@ struct vm {
     unsigned index;
     const struct vm_config *config;
     unsigned cores[MAX_VCPUS];
+    struct guest_file builtin_kernel; /* in the place of a file, if it has data */
 
     /* Only the leader changes these, under `lock`, so that core 0 may read them under it. */
     struct spinlock lock;
@@ -55,6 +56,7 @@ struct vm {
     struct request *waiting;  /* the start or stop in progress, if the console asked for it */
     struct request *deferred; /* came during a start or stop */
     struct metronome flip, bounce;
+    u64 flip_at; /* vCPU 0's `exits` at the next flip, if it goes by them */
     struct timer audit;
     struct stats stats;
     struct vm_dump last_state; /* when it last stopped */
@@ -76,6 +78,8 @@ bool placement_assign(struct vm *all, unsigned count, struct error *error);
 /* Takes all of a VM's cores, or none. */
 bool placement_claim(struct vm *vm, struct error *error);
 void placement_release(struct vm *vm);
+/* Lists up to `most` cores on which no VM is running. Returns how many. */
+unsigned placement_free_cores(unsigned *cores, unsigned most);
 
 /* ---- vm_build.c; on any core, while the VM is stopped ---- */
 

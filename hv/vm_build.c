@@ -76,9 +76,12 @@ static bool find_file(const char *name, struct guest_file *file, struct error *e
     return found || !*name;
 }
 
-static bool find_files(const struct vm_config *config, struct files *files, struct error *error)
+static bool find_files(const struct vm *vm, struct files *files, struct error *error)
 {
-    return find_file(config->kernel, &files->kernel, error) &&
+    const struct vm_config *config = vm->config;
+
+    files->kernel = vm->builtin_kernel;
+    return (files->kernel.data || find_file(config->kernel, &files->kernel, error)) &&
            find_file(config->initrd, &files->initrd, error) &&
            find_file(config->disk, &files->disk, error);
 }
@@ -100,7 +103,7 @@ bool vm_check(const struct vm *vm, struct error *error)
         return fail(error, "bad_nested_page",
                     "this processor's largest nested page is %lu KiB; lower `nested_page`",
                     format->largest_page / KIB);
-    return find_files(config, &files, error);
+    return find_files(vm, &files, error);
 }
 
 static bool create_mmu(struct vm *vm, struct error *error)
@@ -149,7 +152,7 @@ static bool load_guest(struct vm *vm, struct error *error)
     const struct vm_config *config = vm->config;
     struct files files;
 
-    if (!find_files(config, &files, error))
+    if (!find_files(vm, &files, error))
         return false;
 
     struct load_request request = {files.kernel, files.initrd, config->cmdline, config->cpus,

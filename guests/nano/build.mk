@@ -42,3 +42,7 @@ $(NANO)/nano.elf: $(NANO_SOURCES_64:%=$(NANO)/64/%.o) guests/nano/nano.ld
 
 $(NANO)/%.bin: $(NANO)/%.elf
 	@$(OBJCOPY) -O binary $< $@
+
+# The hypervisor carries it too.
+$(BUILD)/objects/hv/selftest_image.asm.o: $(NANO)/nano.bin
+$(BUILD)/objects/hv/selftest_image.asm.o: private HV_DEFINES += -I$(NANO)/

@@ -8,6 +8,7 @@
 #include "console/output.h"
 #include "console/record.h"
 #include "console/replies.h"
+#include "console/selftest.h"
 #include "console/terminal.h"
 #include "host/clock.h"
 #include "lib/parse.h"
@@ -137,10 +138,25 @@ static bool run_policy(struct call *call)
 
 static bool run_periodic(struct call *call)
 {
-    call->request.period_ns = 0;
+    call->request.period_ns = call->request.period_exits = 0;
     return (same_word(call->words[0], "off") ||
             parse_duration(call->words[0], SWITCH_PERIOD_MIN_NS, SWITCH_PERIOD_MAX_NS,
                            &call->request.period_ns, &call->error)) &&
+           call_submit(call);
+}
+
+/* A period may also be a count, as in "3exits". */
+static bool run_flip(struct call *call)
+{
+    char *unit = call->words[0];
+
+    while (is_digit(*unit))
+        unit++;
+    if (unit == call->words[0] || !(same_word(unit, "exits") || same_word(unit, "exit")))
+        return run_periodic(call);
+    *unit = '\0';
+    call->request.period_ns = 0;
+    return parse_u64_in(call->words[0], 1, UINT32_MAX, &call->request.period_exits, &call->error) &&
            call_submit(call);
 }
 
@@ -236,7 +252,7 @@ const struct command commands[] = {
     {"policy", "VM [NAME] [KEY=VALUE...]", "show or set the policy and thresholds",
      ON_VM(REQUEST_POLICY, run_policy, reply_policy), .most = CALL_WORDS_MAX},
     {"flip", "VM PERIOD|off", "change the mode every PERIOD",
-     ON_VM(REQUEST_FLIP, run_periodic, reply_activities), .least = 1, .most = 1},
+     ON_VM(REQUEST_FLIP, run_flip, reply_activities), .least = 1, .most = 1},
     {"bounce", "VM PERIOD|off", "switch away and back every PERIOD",
      ON_VM(REQUEST_BOUNCE, run_periodic, reply_activities), .least = 1, .most = 1},
     {"stats", "VM [reset]", "show the counters, and maybe zero them",
@@ -252,6 +268,8 @@ const struct command commands[] = {
     {"dump", "VM", "show vCPUs, exits, switches and output",
      ON_VM(REQUEST_DUMP, call_submit, reply_dump)},
     {"nmi", "VM [VCPU]", "send the guest an NMI", ON_VM(REQUEST_NMI, run_on_vcpu, NULL), .most = 1},
+    {"selftest", "", "check this machine with a built-in guest", .run = selftest_begin,
+     .describe = selftest_describe},
     {"format", "text|json", "choose the output format", .least = 1, .most = 1, .run = run_format,
      .describe = reply_format},
     {"reboot", "", "restart the host", .then = reboot},

@@ -33,7 +33,7 @@ struct queue {
     char ring[QUEUE_SIZE];
 };
 
-static struct queue queues[MAX_VMS];
+static struct queue queues[MAX_VMS + 1]; /* one more for `selftest` */
 static struct work *_Atomic listener;
 
 static struct queue *lock(unsigned vm)

@@ -113,6 +113,7 @@ void reply_activities(const struct call *call)
     struct vm_settings settings = begin_with_status(call).settings;
 
     describe_duration_if(settings.flip_ns, "flip_ns", settings.flip_ns);
+    record_value(settings.flip_exits ? NODE_NUMBER : NODE_NULL, "flip_exits", settings.flip_exits);
     describe_duration_if(settings.bounce_ns, "bounce_ns", settings.bounce_ns);
     record_bool("trace", settings.trace);
 }
@@ -184,6 +185,11 @@ void reply_stats(const struct call *call)
     for (enum exit_reason reason = 0; reason < EXIT_REASONS; reason++)
         if (stats->exits_by_reason[reason])
             record_number(exit_reason_name(reason), stats->exits_by_reason[reason]);
+    record_close();
+    record_open(NODE_GRID, "flipped_during");
+    for (enum circumstance circumstance = 0; circumstance < CIRCUMSTANCES; circumstance++)
+        if (stats->flipped_during[circumstance])
+            record_number(circumstance_name(circumstance), stats->flipped_during[circumstance]);
     record_close();
     describe_counters("mmu", &stats->mmu, mmu_counters, COUNT_OF(mmu_counters));
     describe_counters("emulator", &stats->emul, emul_counters, COUNT_OF(emul_counters));

@@ -68,6 +68,7 @@ static void visit(word frame, bool nested, const char *code, size_t size)
         .ip = ip, .ax = BAD_SELECTOR, .cx = ABSENT_STACK, .dx = ip + size - 2};
     struct outcome outcome = probe(start);
 
+    check_case = (u64)outcome.ip << 16 | outcome.error_code;
     EXPECT(outcome.vector, VECTOR_DONE);
     EXPECT(outcome.ax, BAD_SELECTOR);
     EXPECT(seen.visits, visits + 1);

@@ -82,6 +82,11 @@ size_t control_send(unsigned vm, const void *bytes, size_t size)
     return size;
 }
 
+bool control_prepare_selftest(unsigned index, struct error *error)
+{
+    return fail(error, "no_cores", "no core is free for VM %u", index);
+}
+
 void control_submit(struct request *request)
 {
     ASSERT(!pending);
