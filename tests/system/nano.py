@@ -9,6 +9,9 @@ from penumbra_tool import tree
 VM = "nano"
 DONE = r"^nano: done passed=(\d+) failed=(\d+) skipped=(\d+)"
 
+# How a run is paged: a mode to begin in, and a period for `flip`.
+PAGINGS = {"nested": ("nested", "off"), "shadow": ("shadow", "off"), "flip": ("nested", "7exits")}
+
 
 def section(**keys):
     return {"kernel": tree.built("guests/nano/nano.bin"), "memory": "16M", "cpus": 2} | keys
@@ -22,15 +25,10 @@ def host(machine, **words):
 
 
 def stop(session):
-    """Leaves the VM stopped, and no `stopped` record unread."""
+    """Leaves the VM stopped, and none of its records unread."""
     session.command(f"stop {VM}", check=False)
-    while len(session.seen("stopped")) > getattr(session, "stops_read", 0):
-        stopped(session)
-
-
-def stopped(session):
-    session.stops_read = getattr(session, "stops_read", 0) + 1
-    return session.wait("stopped", vm=VM)
+    for kind in ("guest", "stopped"):
+        session.discard(kind)
 
 
 def start(session, mode="nested", flip="off"):
@@ -43,7 +41,7 @@ def start(session, mode="nested", flip="off"):
 
 
 def run(session, words):
-    """Runs checks, which must all pass or be skipped. Returns the lines that they printed."""
+    """Runs checks, of which some must pass and none fail. Returns the lines that were printed."""
     first = len(session.records)
     session.send(words)
     passed, failed, _ = map(int, session.expect(DONE).groups())

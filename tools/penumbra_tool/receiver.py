@@ -43,6 +43,10 @@ class Receiver:
         """The first record of that type with those fields that no call has returned yet."""
         return self._until(lambda: self._take(kind, fields), f"a {kind} record", timeout)
 
+    def discard(self, kind: str) -> None:
+        """Pass over the records of that type that no call has returned yet."""
+        self._unread[kind].clear()
+
     def seen(self, kind: str, **fields: Any) -> list[Record]:
         """Every record so far of that type with those fields."""
         return [r for r in self.records if r["type"] == kind and fields.items() <= r.items()]

@@ -1,0 +1,118 @@
+"""The nano guest's checks in both modes and across switches, on each machine."""
+
+import re
+
+import pytest
+
+import harness
+import nano
+
+# A check, and what vCPUs must have been in the middle of at some of the switches during it.
+MOMENTS = [
+    ("mmio", "mmio"),
+    ("exception", "exception"),
+    ("interrupt", "interrupt"),
+    ("nmi", "nmi"),
+    ("interrupt_shadow", "interrupt_shadow"),
+    ("string", "string"),
+    ("port_string", "string"),
+    ("halted", "halt"),
+    ("others_halted", "halt"),
+    ("awaiting_startup", "sipi_wait"),
+    ("spinning", "interrupts_off"),
+]
+BENCHMARKS = {"exit", "syscall", "in", "cr8wr", "callret", "pgfault", "divzero", "ptemod"}
+
+
+@pytest.fixture(scope="module", params=harness.MACHINES)
+def host(request):
+    with nano.host(request.param, audit=True) as session:
+        yield session
+
+
+@pytest.mark.parametrize("mode", harness.MODES)
+def test_every_check_passes_in_a_fixed_mode(host, mode):
+    nano.start(host, mode)
+    nano.run(host, "quiet=1 all")
+    stats = host.stats()
+    assert (stats["mode"], stats["switches"]) == (mode, 0)
+    assert bool(stats["mmu"]["tables_made"]) == (mode == "shadow")
+
+
+@pytest.mark.parametrize("period", ["1ms", "7exits"])
+def test_every_check_passes_across_switches(host, period):
+    nano.start(host, flip=period)
+    nano.run(host, "quiet=1 all")
+    assert host.stats()["switches"] > 20
+
+
+@pytest.mark.parametrize("first", harness.MODES)
+def test_a_vm_switches_away_and_back_from_either_mode(host, first):
+    nano.start(host, first)
+    for mode in (first, *set(harness.MODES) - {first}, first):
+        host.command(f"paging nano {mode}")
+        nano.run(host, "smp.startup paging.self_map")
+        assert host.stats()["mode"] == mode
+    assert host.stats()["switches"] == 2
+
+
+@pytest.mark.parametrize(("check", "circumstance"), MOMENTS)
+def test_a_switch_at_an_awkward_moment(host, check, circumstance):
+    nano.start(host)
+    for period in ("1exit", "2exits", "3exits"):
+        host.command(f"flip nano {period}")
+        nano.run(host, f"switch.{check}")
+    assert host.stats()["flipped_during"].get(circumstance, 0) > 0
+
+
+def test_circumstances_are_not_counted_where_they_do_not_hold(host):
+    nano.start(host)
+    host.command("flip nano 1exit")
+    nano.run(host, "cpu.xsave_leaf")
+    met = host.stats()["flipped_during"]
+    assert not met.keys() & {"mmio", "interrupt", "nmi", "interrupt_shadow", "halt"}
+
+
+@pytest.mark.parametrize("mode", harness.MODES)
+def test_the_benchmarks_give_figures(host, mode):
+    nano.start(host, mode)
+    figures = dict(re.findall(r"^cycles (\w+) (\S+)", "\n".join(nano.run(host, "bench")), re.M))
+    assert figures.keys() >= BENCHMARKS
+    assert all(float(figure) > 0 for figure in figures.values())
+    assert host.stats()["exits_by_reason"]["hypercall"] == 2000
+
+
+def test_selftest_reports_on_every_run_and_frees_its_memory(host):
+    nano.start(host)
+    assert host.command("selftest", check=False)["error_code"] == "no_cores"
+    nano.stop(host)
+    free = host.command("info")["free_memory"]
+    report = host.command("selftest")
+    assert (report["passed"], report["problems"], report["cpus"]) == (True, [], 2)
+    assert [bool(run["switches"]) for run in report["runs"]] == [False, False, True, True]
+    assert all(run["checks"] > 100 for run in report["runs"])
+    assert report["free_memory"] == free
+    assert not host.seen("stopped", vm="selftest")
+
+
+@pytest.mark.parametrize(("words", "code"), [("smp", 0), ("paging.of", 2)])
+def test_the_command_line_is_run_and_gives_an_exit_code(words, code):
+    with harness.boot(vms={"nano": nano.section(cmdline=words)}) as session:
+        stopped = session.wait("stopped")
+        assert (stopped["reason"], stopped["code"]) == ("exit", code)
+
+
+@pytest.mark.parametrize("machine", harness.MACHINES)
+def test_the_checks_pass_on_the_bare_machine(machine):
+    with harness.boot(machine, {"nano": nano.section()}, bare=True, firmware="grub") as session:
+        session.expect("nano: ready cpus=2")
+        nano.run(session, "quiet=1 all")
+
+
+@pytest.mark.parametrize("machine", ["lab-vmx", "lab-svm"])
+def test_no_flush_is_missing_where_the_tlb_keeps_its_entries(machine):
+    """The machine's own checker also fails the test, if a stale entry is ever used."""
+    with nano.host(machine) as session:
+        for mode, period in [*nano.PAGINGS.values(), ("shadow", "2exits")]:
+            nano.start(session, mode, period)
+            nano.run(session, "paging.remap_between_exits" if period == "2exits" else "quiet=1 all")
