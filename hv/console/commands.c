@@ -268,7 +268,7 @@ const struct command commands[] = {
     {"dump", "VM", "show vCPUs, exits, switches and output",
      ON_VM(REQUEST_DUMP, call_submit, reply_dump)},
     {"nmi", "VM [VCPU]", "send the guest an NMI", ON_VM(REQUEST_NMI, run_on_vcpu, NULL), .most = 1},
-    {"selftest", "", "check this machine with a built-in guest", .run = selftest_begin,
+    {"selftest", "", "check this host with a built-in guest", .run = selftest_begin,
      .describe = selftest_describe},
     {"format", "text|json", "choose the output format", .least = 1, .most = 1, .run = run_format,
      .describe = reply_format},
