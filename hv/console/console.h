@@ -23,7 +23,7 @@ void console_start(const struct config *config);
 void console_guest_output(unsigned vm, u8 byte);
 /* Asked of the VM from inside console_guest_output, so that a guest can mark a stretch of its work
  * with two lines and a client can tell exactly how many exits it took. */
-u64 vm_exits_so_far(unsigned vm);
+u64 vm_exits_so_far(unsigned index);
 /* Whether the UART should call its transmitter empty. */
 bool console_guest_has_room(unsigned vm);
 

@@ -67,9 +67,9 @@ void control_status(unsigned vm, struct vm_status *status)
     *status = machine.status[vm];
 }
 
-u64 vm_exits_so_far(unsigned vm)
+u64 vm_exits_so_far(unsigned index)
 {
-    return machine.exits[vm];
+    return machine.exits[index];
 }
 
 size_t control_send(unsigned vm, const void *bytes, size_t size)

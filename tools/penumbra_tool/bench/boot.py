@@ -2,7 +2,7 @@
 
 import copy
 import shlex
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from .. import guest, payload, programs
@@ -37,6 +37,10 @@ class GuestRequest(Request):
 
     files: Initramfs = field(default_factory=Initramfs)
 
+    @classmethod
+    def like(cls, request: Request) -> "GuestRequest":
+        return cls(**{each.name: getattr(request, each.name) for each in fields(Request)})
+
     def effective(self) -> Config:
         config = copy.deepcopy(self.config)
         config.override(self.settings)
@@ -68,7 +72,7 @@ class KvmRequest(GuestRequest):
         memory = round_up(parse_size(vm["memory"]), 2 * MIB)
         self.guest_arguments = shlex.join([str(mebibytes(memory)), vm["cpus"], vm["cmdline"]])
 
-        files = _kvm_files()
+        files = kvm_files()
         for key in vm.keys() & {"kernel", "initrd"}:
             files.add_file(f"/kvm/{key}", inner.files[vm[key]])
         needed = memory + memory // 8 + _KVM_HOST_MEMORY + 3 * files.size()
@@ -80,7 +84,7 @@ class KvmRequest(GuestRequest):
         return replace(outer, bare=True)
 
 
-def _kvm_files() -> Initramfs:
+def kvm_files() -> Initramfs:
     files = Initramfs()
     files.add_file("/bin/kvm-guest", supplies.SOURCES / "kvm-guest")
     files.add("/kvm/qemu", Path(programs.find(qemu.PROGRAM)))

@@ -91,7 +91,9 @@ class Measurement:
         self._note(timing)
         lines = timing.lines if workload.marks_parts else captured
         output = "\n".join(line.text for line in lines)
-        self.run |= _part_fields(parts(lines)) | {"output": last_lines(output, _OUTPUT_LINES)}
+        self.run |= _part_fields(parts(timing.lines) or parts(captured)) | {
+            "output": last_lines(output, _OUTPUT_LINES)
+        }
         self._judge(timing, self.fault(workload, output))
 
     def _captured(self) -> list[Line]:

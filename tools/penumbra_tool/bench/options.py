@@ -1,9 +1,8 @@
-"""From the options of `penumbra bench` to a plan, with every mistake found before anything boots."""
+"""From the options of `penumbra bench` to a plan, with mistakes found before anything boots."""
 
 import argparse
 import copy
 from collections.abc import Sequence
-from dataclasses import fields
 
 from lab import profile
 from lab.machine import MODELLED_HZ, LabError
@@ -11,7 +10,6 @@ from lab.machine import MODELLED_HZ, LabError
 from .. import arguments as shared
 from .. import guest
 from ..errors import ToolError, UsageError
-from ..launch import Request
 from ..machines import MACHINES
 from . import variants, workloads
 from .boot import GuestRequest, builtin_flavour
@@ -26,8 +24,7 @@ _DETERMINISTIC = ("qemu-icount", "bochs-vmx", "bochs-svm", "lab-vmx", "lab-svm")
 
 
 def _request(arguments: argparse.Namespace) -> GuestRequest:
-    given = shared.machine_request(arguments)
-    request = GuestRequest(**{field.name: getattr(given, field.name) for field in fields(Request)})
+    request = GuestRequest.like(shared.machine_request(arguments))
     request.timeout = None  # --timeout is a run's, and must not cut a boot short
     if not request.server and not arguments.machine and (obstacle := MACHINES["kvm"].obstacle()):
         raise UsageError(

@@ -32,9 +32,8 @@ class Progress:
     def begin(self, label: str) -> None:
         self._started = time.monotonic()
         left = f"; about {duration(round(self.remaining()))} remaining" if self._done else ""
-        say(
-            f"[{self._done + 1}/{len(self._workloads)}] {self._workloads[self._done]}, {label}{left}"
-        )
+        place = f"[{self._done + 1}/{len(self._workloads)}]"
+        say(f"{place} {self._workloads[self._done]}, {label}{left}")
 
     def end(self, run: Record) -> None:
         self._taken[self._workloads[self._done]].append(time.monotonic() - self._started)
@@ -45,6 +44,6 @@ class Progress:
         say(f"    {run['status']}" + (f": {words}" if words else ""))
 
     def remaining(self) -> float:
-        """A workload is expected to take as long as it did before, or else as long as others did."""
+        """A workload should take as long as it did before, or else as long as others did."""
         every = [seconds for times in self._taken.values() for seconds in times]
         return sum(fmean(self._taken.get(name) or every) for name in self._workloads[self._done :])

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TextIO
 
 from .. import launch, tree
@@ -129,7 +129,7 @@ class Runner:
         return run
 
     def _stage_for(self, task: Task, run: Record) -> Stage | None:
-        """A machine that has never come up, or cannot be reset, ends the bench; else only the run."""
+        """A failed boot ends only the run, unless it is the first or there can be no other."""
         key = self._plan.machine_key(task)
         if not self._stage or key != self._key:
             self._power_off()
@@ -158,8 +158,8 @@ class Runner:
     def _boot(self, task: Task) -> Iterator[Stage]:
         plan, variant = self._plan, task.variant
         kind = KvmRequest if variant.base.startswith("kvm-") else GuestRequest
-        given = {field.name: getattr(plan.request, field.name) for field in fields(launch.Request)}
-        request = kind(**given | {"bare": variant.is_peer})
+        request = kind.like(plan.request)
+        request.bare = variant.is_peer
         request.settings = [*request.settings, *variant.boot_settings]
         if task.workload.kernel:
             request.replace_guest(tree.built(task.workload.kernel), task.workload.command)

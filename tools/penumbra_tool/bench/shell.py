@@ -202,7 +202,7 @@ class Shell:
             raise GuestStoppedError(self.stop)
 
     def _checked(self, line: Line) -> Line:
-        """Without Penumbra there is no `stopped` record, and only its lines tell of a guest's end."""
+        """Without Penumbra there is no `stopped` record; only lines tell of a guest's end."""
         if line.time is None and KVM_ENDED in line.text:
             raise GuestStoppedError(f"KVM: {line.text.partition(KVM_ENDED)[2]}")
         if line.time is None and self._is_up and line.text == guest.READY:

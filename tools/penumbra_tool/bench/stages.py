@@ -94,7 +94,7 @@ class PenumbraStage(Stage):
         # Parameters outlast a change of policy, so every run states all of its own.
         self._parameters = {name: self._command("policy", name)["parameters"] for name in POLICIES}
         self.facts = {"info": session.command("info"), "policies": self._parameters}
-        self._start_mode = self._found["mode"]
+        self._start_mode: str = self._found["mode"]
         if reuse and self._found["state"] == "running":
             self.shell.knock()
             self._guest = self._found["mode"]

@@ -4,6 +4,7 @@ Every verdict comes from the hypervisor's own code. A workload is played by foll
 of its progress, the trace of whichever mode the policy has chosen by then.
 """
 
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -18,7 +19,7 @@ Thresholds = Mapping[str, float]
 
 _FACTORS = sorted((10 ** (step / 2) for step in range(-6, 9)), key=lambda f: max(f, 1 / f))
 _LEAST, _MOST = 1e-9, 1e9  # of a threshold
-_ROUNDS = 4
+_LEAPS, _ROUNDS = 60, 2
 _WORTHWHILE = 1e-4  # a smaller fall in the loss is no reason to leave the published value
 _TIE = 0.01  # modes that are this close are both right
 _FEWEST_SAMPLES = 3
@@ -119,23 +120,38 @@ class Tuner:
         return self._outcomes[key]
 
     def fit(self, training: Sequence[Example]) -> Thresholds:
-        """Make, a few times over, the one change of a threshold that lowers the mean loss most."""
+        """Some rules change only when two thresholds do, so the search begins with wide leaps."""
 
         def loss(thresholds: Thresholds) -> float:
             return fmean(self.play(example, thresholds).loss for example in training)
 
-        best: Thresholds = self.start
-        for _ in range(_ROUNDS):
-            trials = [
-                _with(best, key, min(max(float(f"{value * factor:.2g}"), _LEAST), _MOST))
-                for factor in _FACTORS
-                for key, value in self.start.items()
-            ]
+        def first_of_best(trials: Sequence[Thresholds]) -> Thresholds:
             least = min(map(loss, trials))
-            if least > loss(best) - _WORTHWHILE:
-                break
-            best = next(trial for trial in trials if loss(trial) < least + _WORTHWHILE / 2)
+            return next(trial for trial in trials if loss(trial) < least + _WORTHWHILE)
+
+        best = first_of_best([self.start, *self._steps(self.start), *self._leaps()])
+        for _ in range(_ROUNDS):
+            if loss(best) > _WORTHWHILE:
+                best = first_of_best([best, *self._steps(best)])
+        for key, value in self.start.items():  # undo each change that buys nothing
+            best = first_of_best([_with(best, key, value), best])
         return best
+
+    def _scaled(self, thresholds: Thresholds, key: str, factor: float) -> Thresholds:
+        value = float(f"{self.start[key] * factor:.2g}")
+        return _with(thresholds, key, min(max(value, _LEAST), _MOST))
+
+    def _steps(self, thresholds: Thresholds) -> list[Thresholds]:
+        return [self._scaled(thresholds, key, factor) for factor in _FACTORS for key in self.start]
+
+    def _leaps(self) -> list[Thresholds]:
+        chance, leaps = random.Random(1), []
+        for _ in range(_LEAPS):
+            leap: Thresholds = self.start
+            for key in self.start:
+                leap = self._scaled(leap, key, chance.choice(_FACTORS))
+            leaps.append(leap)
+        return leaps
 
     def held_out(self, every: Sequence[Example]) -> list[Outcome]:
         """Each workload under thresholds that were fitted without it."""

@@ -67,16 +67,16 @@ def _mix(*phases: str) -> Phases:
 
 BUILTIN: dict[str, Program | Phases] = {
     **{name: _mix(name) for name in _MMULOAD},
-    "compile": Program(4, supplies.debian("cpp-12", "usr/lib/gcc/*/*/cc1", supplies.c_sources)),
+    "compile": Program(5, supplies.debian("cpp-12", "usr/lib/gcc/*/*/cc1", supplies.c_sources)),
     "script": Program(180),
     "mincost": Program(
-        8000, supplies.debian("liblemon-utils", "usr/bin/dimacs-solver", supplies.flow_network)
+        15_000, supplies.debian("liblemon-utils", "usr/bin/dimacs-solver", supplies.flow_network)
     ),
-    "bzip2": Program(2_000_000, supplies.debian("bzip2", "bin/bzip2", supplies.prose)),
-    "perl": Program(100_000, supplies.debian("perl-base", "usr/bin/perl")),
+    "bzip2": Program(2_700_000, supplies.debian("bzip2", "bin/bzip2", supplies.prose)),
+    "perl": Program(75_000, supplies.debian("perl-base", "usr/bin/perl")),
     "randomaccess": Program(16384, hpcc.supply),
-    "fft": Program(32768, hpcc.supply),
-    "sqlite": Program(60_000, supplies.debian("sqlite3", "usr/bin/sqlite3")),
+    "fft": Program(65536, hpcc.supply),
+    "sqlite": Program(110_000, supplies.debian("sqlite3", "usr/bin/sqlite3")),
     "mix-fork": _mix("gups", "forkwait", "gups", "forkexec"),
     "mix-memory": _mix("pagefault", "gups", "compute", "cow"),
 }

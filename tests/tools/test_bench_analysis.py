@@ -1,0 +1,107 @@
+"""What is made of a bench's results: figures, `report`, `replay` and `tune`."""
+
+import json
+
+import pytest
+
+from penumbra_tool import cli
+from penumbra_tool.bench import reference, tables, traces, workloads
+from penumbra_tool.bench.figures import Estimate
+
+DSP = {"pf_upper": 5e-4, "pf_lower": 1e-5, "tlb_upper": 10, "tlb_lower": 0.1}
+DSP |= {"ratio_upper": 2e-5, "ratio_lower": 1.5e-5, "cores": "all"}
+
+
+def run(workload, config, time_ns, **more):
+    names = {"workload": workload, "config": config, "label": config, "repeat": 1}
+    return names | {"ok": True, "status": "ok", "time_ns": time_ns, **more}
+
+
+def write_trace(path, mode, walks, faults):
+    sample = {"type": "sample", "vm": "linux", "mode": mode, "period_ns": 10**6, "exits": None}
+    sample |= {"instructions": 10**7, "walks": walks, "guest_faults": faults}
+    path.write_text("".join(json.dumps(sample | {"time": n * 10**6}) + "\n" for n in range(1, 21)))
+    return path
+
+
+@pytest.fixture
+def results(tmp_path):
+    """Shadow paging wins at one fault in a thousand walks, where DSP as published keeps nested."""
+    runs = []
+    cases = [(40000, 10, 80), (50000, 12, 70), (60000, 14, 75), (900, 800, 150), (800, 900, 160)]
+    for number, (walks, faults, shadow_time) in enumerate(cases):
+        for mode, time in (("nested", 100), ("shadow", shadow_time)):
+            trace = write_trace(tmp_path / f"{number}-{mode}", mode, walks, faults)
+            runs.append(run(f"w{number}", mode, time * 10**6, trace=trace.name, start_mode=mode))
+    document = {"schema": 1, "timing": "modelled", "policies": {"dsp": DSP}, "runs": runs}
+    (tmp_path / "results.json").write_text(json.dumps(document))
+    return tmp_path
+
+
+def test_the_interval_is_students():
+    estimate = Estimate.of([9, 10, 11])
+    assert (estimate.mean, estimate.margin) == (10, pytest.approx(1.686, abs=0.001))
+    assert Estimate.of([9]).margin is None
+
+
+def test_what_shadow_adds_is_set_against_kvm():
+    costs = {"nested": (100, 0), "shadow": (130, 6), "kvm-nested": (110, 0), "kvm-shadow": (410, 8)}
+    runs = [run("w", k, 1, ops=5, ns_per_op=t, exits_per_op=e) for k, (t, e) in costs.items()]
+    runs.append(run("w", "shadow", 1, ops=5, ns_per_op=9999) | {"ok": False, "status": "wrong"})
+    table = tables.summary(runs, {"timing": "emulated", "machine": "qemu-icount"})[-1]
+    assert "instructions" in table.title
+    assert table.rows[1] == ["w", "op", "30", "300", "0.100", "6", "8", "0.750"]
+
+
+def test_stays_cover_the_run_and_no_more():
+    moments = [(5, "shadow"), (40, "nested"), (120, "shadow")]
+    trace = [{"type": "switch", "time": t, "to": to, "reason": "r"} for t, to in moments]
+    assert traces.stays(trace, "nested", 10, 100) == [
+        traces.Stay("shadow", 10, 40),
+        traces.Stay("nested", 40, 100, "r"),
+    ]
+
+
+def test_tune_learns_thresholds_that_the_hypervisor_takes(results, capsys):
+    assert cli.main(["tune", str(results), "--policy", "dsp"]) == 0
+    lines = capsys.readouterr().out
+    assert "untuned: right on 2 of 5" in lines
+    assert "held out: right on 5 of 5" in lines
+    (results / "tuned.cfg").write_text(f"[vm a]\nkernel = builtin\n{lines}")
+    assert cli.main(["check", str(results / "tuned.cfg")]) == 0
+
+
+@pytest.mark.parametrize(("policy", "verdict"), [("dsp", "shadow"), ("dsp,tlb_upper=50", "stay")])
+def test_replay_follows_the_thresholds(tmp_path, capsys, policy, verdict):
+    trace = write_trace(tmp_path / "trace", "nested", walks=120000, faults=3)
+    assert cli.main(["replay", str(trace), "--policy", policy, "--json"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [json.loads(line)["verdict"] for line in lines] == [verdict] * 20
+
+
+@pytest.mark.parametrize(("kind", "mark"), [("svg", b"timing: modelled"), ("pdf", b"%PDF")])
+def test_report_draws_figures(results, kind, mark):
+    for trace in results.glob("[1-9]-*"):
+        trace.unlink()
+    assert cli.main(["report", str(results), "--format", kind]) == 0
+    for name in ("times", "timeline-1"):
+        assert mark in (results / f"{name}.{kind}").read_bytes()
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"schema": 1, "timing": "x", "runs": [{}]}'])
+@pytest.mark.parametrize("command", [["report"], ["tune"], ["replay", "--policy", "dsp"]])
+def test_other_files_are_refused(tmp_path, capsys, command, content):
+    (tmp_path / "results.json").write_text(content)
+    assert cli.main([*command, str(tmp_path / "results.json")]) == 2
+    assert "results.json" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", workloads.GROUPS["programs"])
+def test_a_program_prints_what_depends_on_its_size_and_nothing_else(tmp_path, name):
+    def printed(folder, scale):
+        (tmp_path / folder).mkdir()
+        here = reference.Reference(tmp_path / folder)
+        here.prepare(workloads.BUILTIN[name].workload(name, scale))
+        return here._expected[name]
+
+    assert printed("a", 0.05) == printed("b", 0.05) != printed("c", 0.5)
