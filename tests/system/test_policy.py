@@ -20,10 +20,17 @@ def session():
         yield booted
 
 
+@pytest.fixture(scope="module")
+def counted():
+    """Rates are compared where time is an instruction count, whatever else this machine does."""
+    with harness.linux("qemu-icount", paging="nested", period="3ms") as booted:
+        yield booted
+
+
 def start(session, command):
-    """Leave a command running, on the vCPU that is not the leader."""
+    """Leave a command running on the last vCPU."""
     session.shell(
-        f"taskset 2 sh -c '{command}' | cat &"
+        f"taskset $(nproc) sh -c '{command}' | cat &"
     )  # a background job may not drain a terminal
     if command.startswith("mmuload"):
         session.expect("BEGIN")
@@ -60,21 +67,21 @@ def walk_rates(session, command):
     return rates
 
 
-def test_random_access_is_told_from_sequential(session):
-    random, sequential = walk_rates(session, RANDOM), walk_rates(session, SEQUENTIAL)
+def test_random_access_is_told_from_sequential(counted):
+    random, sequential = walk_rates(counted, RANDOM), walk_rates(counted, SEQUENTIAL)
     for mode in harness.MODES:
         assert random[mode] > 3 * sequential[mode]
 
 
-def test_faults_are_seen_in_both_modes(session):
-    start(session, FORKS)
+def test_faults_are_seen_in_both_modes(counted):
+    start(counted, FORKS)
     for mode in harness.MODES:
-        session.command(f"paging linux {mode}")
-        samples = trace(session, 10)
+        counted.command(f"paging linux {mode}")
+        samples = trace(counted, 10)
         for field in ("guest_faults", "cr3_loads"):
             assert sum(sample[field] for sample in samples) > 0
             assert any(field in sample["estimated"] for sample in samples) == (mode == "nested")
-    stop(session)
+    stop(counted)
 
 
 @pytest.mark.parametrize(
