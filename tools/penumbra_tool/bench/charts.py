@@ -219,7 +219,7 @@ class Timeline:
             )
         axes.set_yscale("symlog", linthresh=1, linscale=0.5)
         axes.set_ylim(0, 30 * max(axes.get_ylim()[1], 1))
-        axes.margins(x=0)
+        axes.set_xlim(0, self.milliseconds(self.stays[-1].end))
         axes.set(xlabel="milliseconds", ylabel="count in a period")
 
 
@@ -232,7 +232,8 @@ def timelines(results: Results) -> list[Timeline]:
     figures, found = Figures(results.runs), []
     groups = _groups(figures, lambda run: is_traced(run) and _may_switch(run))
     for run, *_ in (groups or _groups(figures, is_traced)).values():
-        if trace := traces.load(results.folder / run["trace"]):
+        trace = traces.load(results.folder / run["trace"])
+        if trace and run["time_ns"]:
             start = run.get("started_ns", traces.moment(trace[0]))
             stays = traces.stays(trace, run["start_mode"], start, start + run["time_ns"])
             found.append(Timeline(run, traces.samples(trace), stays))

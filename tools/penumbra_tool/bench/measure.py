@@ -79,10 +79,10 @@ class Measurement:
     def _take(self) -> None:
         stage, shell, workload = self.stage, self.stage.shell, self.workload
         stage.enter(self.variant)
-        shell.load("command", workload.command)
+        tag = shell.load("command", workload.command, stream=workload.marks_parts)
         connections, self._first = stage.session.line.reconnections, len(stage.session.records)
         self.run |= stage.begin(self.variant)
-        timing = shell.run("command", self.timeout, stream=workload.marks_parts)
+        timing = shell.run(tag, self.timeout)
         self.run |= stage.end() | {"time_ns": timing.time_ns}
 
         captured = self._captured()  # held samples come out ahead of it
@@ -100,20 +100,20 @@ class Measurement:
         return [Line(text) for text in self.stage.shell.output("command").splitlines()]
 
     def _keep_trace(self, start: int | None = None, end: int | None = None) -> None:
-        """Of the samples, only those whose period began and ended while the command ran."""
+        """Of the samples, only those whose period overlaps the command."""
         records = [] if self._first is None else self.stage.session.records[self._first :]
         self.trace = sorted(
             (
                 record
                 for record in records
                 if record["type"] in traces.KINDS and record.get("vm") == self.stage.vm
-                if record["type"] != "sample" or traces.lies_within(record, start, end)
+                if record["type"] != "sample" or traces.overlaps(record, start, end)
             ),
             key=traces.moment,
         )
 
     def _note(self, timing: Timing) -> None:
-        """The counters in `stats` also take in the typing of the command; these do not."""
+        """The counters in `stats` also take in the lines around the command; these do not."""
         self.run["exit_status"] = timing.status
         if (exits := difference(timing.begin.exits, timing.end.exits)) is not None:
             self.run["exits"] = exits
@@ -145,9 +145,9 @@ class Measurement:
         if not self.workload.check:
             return None
         shell = self.stage.shell
-        shell.load("check", self.workload.check)
         captured = None if self.workload.marks_parts else "command"
-        status = shell.run("check", self.timeout, stdin=captured).status
+        tag = shell.load("check", self.workload.check, stdin=captured)
+        status = shell.run(tag, self.timeout).status
         words = last_lines(shell.output("check"), 3)
         return f"the check ended with status {status}. {words}".strip() if status else None
 

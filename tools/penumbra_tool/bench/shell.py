@@ -19,6 +19,7 @@ from ..session import Session
 from . import traces
 
 _FOLDER = "/tmp/.bench"
+_START = "_go"  # the shell function that runs the loaded command
 _CHUNK = 160  # bytes of a file on one typed line, each of which may take four characters
 _OUTPUT_LIMIT = 16384  # bytes fetched from the end of a command's output
 _GLANCE = 0.5  # seconds between looks at the line's health
@@ -128,31 +129,38 @@ class Shell:
         with suppress(LineDroppedError):
             self._session.send(text, self.vm)
 
-    def load(self, name: str, command: str) -> None:
-        """Put a command of any length, and with any characters, into the guest."""
-        data = command.encode(errors="surrogateescape")
-        self.ask(f"mkdir -p {_FOLDER}; rm -rf {_FOLDER}/{name}*")
+    def load(self, name: str, command: str, stream: bool = False, stdin: str | None = None) -> str:
+        """Make a command ready for `run`, which then has next to nothing to type. Returns its tag.
+
+        Unless it may `stream`, its output is kept off the slow line. `stdin` names an earlier
+        command, whose output it reads.
+        """
+        tag, path = next(self._tags), f"{_FOLDER}/{name}"
+        self._write(path, command.encode(errors="surrogateescape"))
+        source = f"{_FOLDER}/{stdin}-output" if stdin else "/dev/null"
+        inner = f". {path} <{source}" if stream else f"exec <{source} >{path}-output 2>&1; . {path}"
+        self.ask(
+            f"{_START}() {{ if [ -e {path}-end ]; then echo again; cat {path}-end;"
+            f" else stopwatch {tag} {path}-end '{inner}'; fi; }}"
+        )
+        return tag
+
+    def _write(self, path: str, data: bytes) -> None:
+        self.ask(f"mkdir -p {_FOLDER}; rm -f {path}*")
         for start in range(0, len(data), _CHUNK):
             chunk = data[start : start + _CHUNK]
             text = re.sub(rb"[^\w ./=]", lambda found: b"\\%03o" % found[0][0], chunk).decode()
-            self.ask(f"printf '{text}' >{_FOLDER}/{name}.{start:07}")
-        self.ask(f"cat {_FOLDER}/{name}.* >{_FOLDER}/{name}")
+            self.ask(f"printf '{text}' >{path}.{start:07}")
+        self.ask(f"cat {path}.* >{path}")
 
-    def run(
-        self, name: str, timeout: float, stream: bool = False, stdin: str | None = None
-    ) -> Timing:
-        """Time a loaded command. Unless it may `stream`, its output is kept off the slow line."""
-        tag, path = next(self._tags), f"{_FOLDER}/{name}"
-        source = f"{_FOLDER}/{stdin}-output" if stdin else "/dev/null"
-        inner = f". {path} <{source}" if stream else f"exec <{source} >{path}-output 2>&1; . {path}"
-        start = f"if [ -e {path}-end ]; then echo again; cat {path}-end; else"
-        start += f" stopwatch {tag} {path}-end '{inner}'; fi"
-        self.type(start)
+    def run(self, tag: str, timeout: float) -> Timing:
+        """Time the command that was loaded last."""
+        self.type(_START)
         begin, repeated = Line(""), False
         lines: list[Line] = []
         for line in self._lines(timeout, "the command to end"):
             if not line:
-                self.type(start)
+                self.type(_START)
                 repeated = True
             elif line.text.endswith(f"{tag} begin"):
                 begin, lines = line, []

@@ -17,10 +17,9 @@ def moment(record: Record) -> int:
     return int(record["time"] - record.get("late_ns", 0))
 
 
-def lies_within(sample: Record, start: int | None, end: int | None) -> bool:
-    return (start is None or start <= moment(sample) - sample["period_ns"]) and (
-        end is None or moment(sample) <= end
-    )
+def overlaps(sample: Record, start: int | None, end: int | None) -> bool:
+    began = moment(sample) - sample["period_ns"]
+    return (start is None or start < moment(sample)) and (end is None or began < end)
 
 
 @dataclass(frozen=True)
