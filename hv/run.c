@@ -3,6 +3,10 @@
 #include "handlers.h"
 #include "switch.h"
 
+/* The host's interrupts cause an exit only between two instructions of the guest, outside any
+ * interrupt shadow. A guest need never get there: each delivery of #AC can raise the next. */
+#define EXITS_PER_POLL 256
+
 static const struct {
     void (*handle)(struct vcpu *vcpu);
     const char *name;
@@ -132,5 +136,7 @@ NOINLINE void vcpu_run(struct vcpu *vcpu)
             profile_exit(vcpu, reason, exits[reason].handle);
         else
             exits[reason].handle(vcpu);
+        if (unlikely(vcpu->exits % EXITS_PER_POLL == 0))
+            core_poll();
     }
 }

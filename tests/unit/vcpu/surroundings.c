@@ -19,6 +19,12 @@ void vm_crash(struct vcpu *vcpu, const char *text, ...)
     (void)snprintf(rig.crash, sizeof(rig.crash), "%s", text);
 }
 
+/* The work that waits on this core is always to stop the VM. */
+void core_poll(void)
+{
+    vcpu_request(&rig.vcpu, VCPU_LEAVE);
+}
+
 int board_take_interrupt(struct board_cpu *cpu)
 {
     cpu->signals &= ~BOARD_INTERRUPT;

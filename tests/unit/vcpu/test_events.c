@@ -114,6 +114,23 @@ TEST(an_instruction_rewritten_since_its_exit_just_runs_again)
     assert_int_equal(vcpu->requests, VCPU_HALTED);
 }
 
+static enum exit_reason fault_in_every_delivery(struct vcpu *vcpu, unsigned duties)
+{
+    (void)duties;
+    assert_in_range(vcpu->exits, 0, 1000);
+    vcpu->exit.number = VECTOR_AC;
+    return EXIT_EXCEPTION;
+}
+
+TEST(an_endless_delivery_does_not_keep_the_core_from_its_own_work)
+{
+    struct vcpu *vcpu = rig_start(MODE_NESTED);
+
+    vendor.run = fault_in_every_delivery;
+    vcpu_run(vcpu);
+    assert_int_equal(rig_exception(), VECTOR_AC);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -124,6 +141,7 @@ int main(void)
         cmocka_unit_test(what_cannot_be_taken_gets_a_window),
         cmocka_unit_test(an_emulated_instruction_ends_the_shadow_and_single_steps),
         cmocka_unit_test(an_instruction_rewritten_since_its_exit_just_runs_again),
+        cmocka_unit_test(an_endless_delivery_does_not_keep_the_core_from_its_own_work),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
