@@ -11,11 +11,16 @@ static u32 bit_if(bool condition, u32 bit)
     return condition ? bit : 0;
 }
 
-/* The windows share a word with the intercepts. */
+/* The windows share a word with the intercepts.
+ *
+ * A processor may open the NMI window in the shadow of an STI (SDM vol. 3, 26.2), where we deliver
+ * no NMI, and would then exit for ever. The shadow of a MOV SS holds it shut on all of them. */
 void vmx_load_windows(struct vcpu *vcpu)
 {
     unsigned intercepts = vcpu->controls.intercepts;
 
+    if (vcpu->windows & WINDOW_NMI && vcpu->blocking & BLOCKED_BY_STI)
+        vcpu->blocking ^= BLOCKED_BY_STI | BLOCKED_BY_MOV_SS;
     vmcs_write(VMCS_PRIMARY_CONTROLS,
                vmx_capabilities.base[PRIMARY] |
                    bit_if(intercepts & INTERCEPT_CR3_WRITE, PRIMARY_CR3_LOAD_EXITS) |
