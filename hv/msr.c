@@ -43,7 +43,6 @@
 #define MSR_AMD_MMIO_CONFIG   0xc0010058U
 #define MSR_AMD_SMM_RANGE     0xc0010112U
 #define MSR_AMD_TUNING        0xc0011020U /* the units' configuration, for errata */
-#define MSR_AMD_DECODE_CONFIG 0xc0011029U
 
 #define FEATURE_CONTROL_LOCKED BIT(0)
 #define MISC_ENABLE_RESET      (BIT(0) | BITS(12, 11)) /* fast strings; no branch or event store */
@@ -53,7 +52,6 @@
 #define MTRR_TYPES             (BITS(1, 0) | BITS(6, 4))
 #define PAT_TYPES              (MTRR_TYPES | BIT(7))
 #define AMD_TSC_AT_FULL_RATE   BIT(24)
-#define AMD_LFENCE_SERIALIZES  BIT(1)
 /* The bits that say what the processor is not vulnerable to, and promise no further MSR. */
 #define ARCH_IMMUNITIES (BITS(6, 0) | BIT(8) | BITS(15, 13) | BITS(20, 19) | BIT(24) | BITS(27, 26))
 

@@ -5,6 +5,9 @@
 
 struct vcpu;
 
+#define MSR_AMD_DECODE_CONFIG 0xc0011029U
+#define AMD_LFENCE_SERIALIZES BIT(1)
+
 #define MTRR_VARIABLE_RANGES 8
 
 /* Those that exist only in software. Guest memory is write-back whatever these say. */

@@ -98,6 +98,16 @@ static bool svm_probe(struct vendor_features *features, struct error *error)
     return true;
 }
 
+/* Guests are told that it does, and order their reads of the TSC by it. Firmware may leave the bit
+ * to the operating system; where the MSR is missing, LFENCE always serializes. */
+static void make_lfence_serialize(void)
+{
+    u64 config;
+
+    if (cpu_try_read_msr(MSR_AMD_DECODE_CONFIG, &config))
+        cpu_try_write_msr(MSR_AMD_DECODE_CONFIG, config | AMD_LFENCE_SERIALIZES);
+}
+
 static bool svm_enable(struct error *error)
 {
     u64 control = 0;
@@ -113,6 +123,7 @@ static bool svm_enable(struct error *error)
         return fail(error, "no_memory", "too little memory to turn AMD-V on");
     if (core_current() == 0)
         fill_permission_maps();
+    make_lfence_serialize();
     cpu_write_msr(MSR_HOST_EFER, cpu_read_msr(MSR_HOST_EFER) | EFER_SVME);
     cpu_write_msr(MSR_HOST_SAVE, pointer_to_hpa(host_save).addr);
     return true;
