@@ -118,7 +118,7 @@ static bool create_mmu(struct vm *vm, struct error *error)
         .nested_layout = config->nested_layout,
         .nested_page = config->nested_page,
         .unpaged_needs_nested = vendor_features.unpaged_needs_nested,
-        .has_pcid = guest_features.cr4 & CR4_PCIDE,
+        .has_pcid = guest_features.cr4 & CR4_PCIDE && vendor_features.flushes_any_pcid,
     };
 
     return mmu_create(&vm->mmu, &settings, switch_first_mode(&vm->settings), error);

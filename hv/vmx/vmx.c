@@ -69,6 +69,7 @@ static bool vmx_probe(struct vendor_features *features, struct error *error)
         .stdp = experiments.eax == LEAF_EXPERIMENTS && experiments.ebx & EBX_STDP,
         .unpaged_needs_nested = true,
         .keeps_pdptes = true,
+        .flushes_any_pcid = true,
         .invpcid = secondary & SECONDARY_INVPCID,
         .rdtscp = secondary & SECONDARY_RDTSCP,
     };
