@@ -156,6 +156,8 @@ void mmu_load_cr3(struct mmu_cpu *cpu, u64 cr3, const u64 pdpte[PDPTES])
     flush_non_global(cpu);
 }
 
+/* Over the guest's own tables, a flush of one address is less than an INVLPG, which also covers all
+ * paging-structure caches and every piece that smaller nested pages have made of a large page. */
 void mmu_invlpg(struct mmu_cpu *cpu, gva_t gva)
 {
     cpu->counters.invalidations++;
@@ -163,7 +165,7 @@ void mmu_invlpg(struct mmu_cpu *cpu, gva_t gva)
     if (cpu->hardware.shadowed)
         shadow_invlpg(cpu, gva);
     else
-        flush_page(cpu, gva);
+        mmu_add_duties(cpu, MMU_FLUSH_ALL);
 }
 
 void mmu_invpcid(struct mmu_cpu *cpu, unsigned type, unsigned pcid, gva_t gva)
