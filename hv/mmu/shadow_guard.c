@@ -54,20 +54,48 @@ static void revoke(struct shadow *shadow, slot_t slot, u64 mapping)
         set_writable(shadow, slot, false);
 }
 
-static void revoke_writers(struct shadow *shadow, struct frame *frame, u64 mapping)
+static void revoke_writers(struct shadow *shadow, const struct frame *frame, u64 mapping)
 {
-    struct shadow_table *table;
-    unsigned index;
-
     for (unsigned i = 0; i < WRITER_SLOTS; i++)
         revoke(shadow, frame->writer[i], mapping);
-    if (!frame->crowded)
+}
+
+static bool take_crowded(struct frame *frame)
+{
+    bool crowded = frame->crowded;
+
+    frame->crowded = false;
+    return crowded;
+}
+
+static void revoke_if_guarded(struct shadow *shadow, struct shadow_table *table, unsigned index)
+{
+    u64 entry = entry_load(&table->entries[index]), gpa = table->sources[index] & PTE_ADDRESS;
+
+    if (entry & PTE_WRITABLE && !entry_is_link(table->level, entry) &&
+        (entry & PTE_LARGE ? region_is_guarded(shadow, gpa) : frame_is_guarded(shadow, gpa)))
+        revoke(shadow, table->first_slot + index, entry & (PTE_ADDRESS | PTE_LARGE));
+}
+
+/* The search can cover the whole pool, with the lock held, so one serves all the frames. */
+void guard_crowded_frames(struct shadow *shadow)
+{
+    struct shadow_table *table;
+    bool crowded = false;
+    unsigned index;
+
+    for_each_member (table, &shadow->set[SET_UNSYNCED]) {
+        if (table->guarded) {
+            crowded |= take_crowded(&shadow->frames[table->origin / PAGE_SIZE]);
+            crowded |= take_crowded(&shadow->regions[table->origin / LARGE_PAGE_SIZE].large);
+        }
+    }
+    if (!crowded)
         return;
     for_each_member (table, &shadow->set[SET_UNTRACKED]) {
         for_each_entry (index, table)
-            revoke(shadow, table->first_slot + index, mapping);
+            revoke_if_guarded(shadow, table, index);
     }
-    frame->crowded = false;
 }
 
 void guard_frame(struct shadow *shadow, u64 gpa)

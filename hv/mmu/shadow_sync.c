@@ -79,6 +79,7 @@ void sync_finish_guarding(struct shadow *shadow)
 {
     struct shadow_table *table;
 
+    guard_crowded_frames(shadow);
     pool_shootdown(shadow);
     for_each_member (table, &shadow->set[SET_UNSYNCED]) {
         if (table->guarded) {

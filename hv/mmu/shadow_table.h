@@ -316,8 +316,10 @@ void prefetch_around(struct shadow *shadow, struct shadow_table *table, unsigned
 void guard_note_writer(struct shadow *shadow, struct frame *frame, struct shadow_table *table,
                        unsigned index, u64 mapping);
 bool guard_names_writer(const struct frame *frame, slot_t slot);
-/* Takes write access from the frame at `gpa`; TLBs keep it until pool_shootdown. */
+/* Takes write access from the writers that the frame at `gpa` names. guard_crowded_frames takes it
+ * from the others, for all tables that are being guarded; TLBs keep it until pool_shootdown. */
 void guard_frame(struct shadow *shadow, u64 gpa);
+void guard_crowded_frames(struct shadow *shadow);
 void unguard_frame(struct shadow *shadow, u64 gpa);
 
 /* shadow_sync.c: unsynchronised tables. `first` is the first shadow of a guest table. */

@@ -297,6 +297,40 @@ static void a_page_with_many_writers_is_guarded_from_all(void **state)
     }
 }
 
+static void a_large_page_with_many_writers_is_taken_from_all(void **state)
+{
+    (void)state;
+    start(ALL_ON, 0);
+
+    u64 root = new_space(0, 0), entries[WALK_LEVELS];
+
+    for (u64 alias = 0; alias < 20; alias++)
+        *slot_for(root, 4, alias * LARGE_PAGE_SIZE, 2) = DATA | PAGE | PTE_LARGE;
+    run_in(root);
+    read_pages(0, 20, LARGE_PAGE_SIZE);
+    run_in(DATA);
+    run_in(root);
+    for (u64 alias = 0; alias < 20; alias++) {
+        assert_int_equal(mmu_shadow_walk(&cpu->mmu, GVA(alias * LARGE_PAGE_SIZE), entries), 3);
+        assert_int_equal(entries[2], 0);
+    }
+}
+
+static void an_intercepted_invlpg_empties_the_walk_caches_under_nested_paging(void **state)
+{
+    (void)state;
+    start(ALL_ON, 0);
+
+    u64 root = new_space(1, 0), other = new_space(2, PAGE_SIZE);
+
+    run_in(root);
+    machine_switch(MODE_NESTED);
+    read_pages(0, 1, 0);
+    *slot_for(root, 4, 0, 2) = *slot_for(other, 4, 0, 2);
+    machine_invlpg(cpu, WINDOW, true);
+    read_pages(PAGE_SIZE, 1, 0);
+}
+
 /* The second root for unpaged memory stands where the first did, and so has its tag. */
 static void an_unpaged_guest_cannot_write_a_table_through_an_old_nested_mapping(void **state)
 {
@@ -352,6 +386,8 @@ int main(void)
         cmocka_unit_test(the_hash_tlb_saves_walks),
         cmocka_unit_test(a_full_pool_evicts_and_the_guest_goes_on),
         cmocka_unit_test(a_page_with_many_writers_is_guarded_from_all),
+        cmocka_unit_test(a_large_page_with_many_writers_is_taken_from_all),
+        cmocka_unit_test(an_intercepted_invlpg_empties_the_walk_caches_under_nested_paging),
         cmocka_unit_test(an_unpaged_guest_cannot_write_a_table_through_an_old_nested_mapping),
         cmocka_unit_test(the_mmu_takes_8_mib_and_under_2_per_cent_and_gives_it_back),
     };
