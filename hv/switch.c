@@ -112,18 +112,24 @@ static void flip(struct timer *timer)
     beat_again(vm, &vm->flip, vm->settings.flip_ns, pause);
 }
 
+/* A switch may itself leave an interrupt for the host, which must not lead to the next. */
+static u64 own_exits(const struct vcpu *vcpu)
+{
+    return vcpu->exits - vcpu->exits_by_reason[EXIT_INTERRUPT];
+}
+
 static void count_exits_afresh(struct vm *vm)
 {
     struct vcpu *leader = vm->vcpus[0];
 
-    vm->flip_at = leader->exits + vm->settings.flip_exits;
+    vm->flip_at = own_exits(leader) + vm->settings.flip_exits;
     (vm->settings.flip_exits ? vcpu_request : vcpu_withdraw)(leader, VCPU_COUNTED);
 }
 
 /* The guest gets on even at one exit a period, since no exit in nested mode is in vain. */
 void switch_after_exit(struct vm *vm)
 {
-    if (vm->state != VM_RUNNING || vm->vcpus[0]->exits < vm->flip_at)
+    if (vm->state != VM_RUNNING || own_exits(vm->vcpus[0]) < vm->flip_at)
         return;
     switch_to(vm, other_mode(vm->mode), "flip");
     count_exits_afresh(vm);

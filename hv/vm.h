@@ -56,7 +56,7 @@ struct vm {
     struct request *waiting;  /* the start or stop in progress, if the console asked for it */
     struct request *deferred; /* came during a start or stop */
     struct metronome flip, bounce;
-    u64 flip_at; /* vCPU 0's `exits` at the next flip, if it goes by them */
+    u64 flip_at; /* vCPU 0's count of exits at the next flip, if it goes by them */
     struct timer audit;
     struct stats stats;
     struct vm_dump last_state; /* when it last stopped */

@@ -103,8 +103,9 @@ static inline u64 read_tsc(void)
     return __builtin_ia32_rdtsc();
 }
 
-/* An exit in either paging mode. */
-static inline void cause_exit(void)
+/* In either paging mode. */
+static inline void cause_exits(unsigned count)
 {
-    EXECUTE("outb %%al, $0x80");
+    while (count--)
+        EXECUTE("outb %%al, $0x80");
 }

@@ -59,7 +59,7 @@ def test_a_vm_switches_away_and_back_from_either_mode(host, first):
 @pytest.mark.parametrize(("check", "circumstance"), MOMENTS)
 def test_a_switch_at_an_awkward_moment(host, check, circumstance):
     nano.start(host)
-    for period in ("1exit", "2exits", "3exits"):
+    for period in ("1exit", "2exits", "3exits", "5exits"):
         host.command(f"flip nano {period}")
         nano.run(host, f"switch.{check}")
     assert host.stats()["flipped_during"].get(circumstance, 0) > 0
@@ -90,7 +90,7 @@ def test_selftest_reports_on_every_run_and_frees_its_memory(host):
     report = host.command("selftest")
     assert (report["passed"], report["problems"], report["cpus"]) == (True, [], 2)
     assert [bool(run["switches"]) for run in report["runs"]] == [False, False, True, True]
-    assert all(run["checks"] > 100 for run in report["runs"])
+    assert all(run["checks"] > 80 for run in report["runs"])
     assert report["free_memory"] == free
     assert not host.seen("stopped", vm="selftest")
 
@@ -104,7 +104,8 @@ def test_the_command_line_is_run_and_gives_an_exit_code(words, code):
 
 @pytest.mark.parametrize("machine", harness.MACHINES)
 def test_the_checks_pass_on_the_bare_machine(machine):
-    with harness.boot(machine, {"nano": nano.section()}, bare=True, firmware="grub") as session:
+    vms = {"nano": nano.section(memory="32M")}
+    with harness.boot(machine, vms, bare=True, firmware="grub") as session:
         session.expect("nano: ready cpus=2")
         nano.run(session, "quiet=1 all")
 

@@ -67,6 +67,8 @@ def test_a_fatal_mistake_ends_only_the_guest(host, fatal, mode):
 
 @pytest.mark.parametrize("endless", ENDLESS)
 def test_an_endless_guest_can_be_switched_inspected_and_stopped(host, endless):
+    if endless == "alignment_loop" and "QEMU" in host.command("info")["processor"]:
+        pytest.skip("QEMU raises no #AC")
     nano.start(host)
     host.send(f"endless.{endless}")
     host.expect("^endless")

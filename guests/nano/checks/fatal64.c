@@ -89,15 +89,16 @@ CHECK(endless, ipis)
 }
 
 /* Delivering the #DB writes to the watched stack, which raises another before any instruction.
- * Where it does not, the handler raises one. */
+ * Where it does not, the handler raises one by setting TF. */
 CHECK(endless, debug_loop)
 {
     word top = frame_new() + PAGE_SIZE;
+    word handler = frame_code(CODE("\x9c\x80\x4c\x24\x01\x01\x9d\x90")); /* pushf; or; popf; nop */
 
     this_cpu()->task.flags = top; /* in long mode, the first interrupt stack */
-    trap_set_gate(VECTOR_DB, GATE_INTERRUPT | 1, KERNEL_CODE, frame_code(CODE("\xf1\xeb\xfd")));
+    trap_set_gate(VECTOR_DB, GATE_INTERRUPT | 1, KERNEL_CODE, handler);
     begin();
     WRITE(dr0, top - 8);
-    WRITE(dr7, DR7_WATCH_WORD);
-    poke(top - 8, 0);
+    WRITE(dr7, on_qemu() ? 0 : DR7_WATCH_WORD); /* QEMU itself would abort */
+    probe((struct trap_frame){.ip = handler});
 }

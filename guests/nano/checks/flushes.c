@@ -202,12 +202,10 @@ CHECK(paging, remap_between_exits)
     SET(cr4, CR4_PGE);
     for (unsigned i = 0; i < 64; i++) {
         check_case = i;
-        for (unsigned exits = i & 3; exits; exits--)
-            cause_exit();
+        cause_exits(i & 3);
         entry_write(entry, frames[i % 2] | PTE_DATA | PTE_ACCESSED | (i & 16 ? PTE_GLOBAL : 0));
         invlpg(WINDOW);
-        for (unsigned exits = i >> 2 & 3; exits; exits--)
-            cause_exit();
+        cause_exits(i >> 2 & 3);
         EXPECT(peek(WINDOW), frames[i % 2]);
     }
 }

@@ -2,7 +2,7 @@
  * `flip` by exits can switch there, and then finds out whether anything was lost or done twice. */
 #include "nano.h"
 
-#define STRING_PAGES 48
+#define STRING_PAGES 4
 #define TIMER_TICKS  20000
 #define DIVIDE_BY_1  0xb
 
@@ -45,13 +45,14 @@ static word fresh_stack(unsigned index)
 
 CHECK(switch, exception)
 {
-    word store = frame_code(CODE("\x89\x02" DONE)); /* mov [rdx], eax */
+    word store = frame_code(CODE("\xe6\x80\x89\x02" DONE)); /* an exit, then mov [rdx], eax */
 
     this_cpu()->handler = repair;
     for (unsigned i = 0; i < MOMENTS; i++) {
         word address = WINDOW + i * PAGE_SIZE + 4;
         struct trap_frame start = {.ip = store, .ax = 1, .dx = address, .sp = fresh_stack(i)};
 
+        cause_exits(i % 4);
         EXPECT(probe(start).vector, VECTOR_DONE);
         EXPECT(events[0][VECTOR_PF], i + 1);
         EXPECT(READ(cr2), address);
@@ -81,8 +82,7 @@ static void interrupt_self(u32 ipi, unsigned vector)
         start.ax = ipi;
         start.cx = (word)&events[0][vector];
         start.dx = LAPIC + APIC_COMMAND;
-        for (unsigned exits = i % 4; exits; exits--)
-            cause_exit();
+        cause_exits(i % 4);
         EXPECT(probe(start).vector, VECTOR_DONE);
         EXPECT(events[0][vector], i + 1);
     }
@@ -111,32 +111,37 @@ CHECK(switch, interrupt_shadow)
 
         events[0][VECTOR_IPI] = 0;
         apic_send(0, VECTOR_IPI);
-        for (unsigned exits = i % 4; exits; exits--)
-            cause_exit();
+        cause_exits(i % 4);
         EXPECT(probe(start).ax, frame);
         /* QEMU's VMRUN forgets the shadow. */
         EXPECT_TRUE(interrupted_at >= code + 3 || on_qemu());
     }
 }
 
-/* Every page of the copy exits, under shadow paging, and an overlap shows any step done twice. */
-CHECK(switch, string)
+/* Under shadow paging each new page of the copy exits. The overlap shows any step done twice. */
+static void shift_down(word start, unsigned exits)
 {
-    const word count = STRING_PAGES * PAGE_SIZE / 8;
-    volatile u64 *words = (u64 *)(word)WINDOW;
-    word to = WINDOW, from = WINDOW + 8, left = count - 1;
+    const word count = STRING_PAGES * PAGE_SIZE / 8, per_page = PAGE_SIZE / 8;
+    word to = start, from = start + 8, left = count - 1;
 
     for (word page = 0; page < STRING_PAGES; page++) {
-        u64 *frame = (u64 *)map_new(WINDOW + page * PAGE_SIZE, PTE_DATA);
+        u64 *frame = (u64 *)map_new(start + page * PAGE_SIZE, PTE_DATA);
 
-        for (word i = 0; i < PAGE_SIZE / 8; i++)
-            frame[i] = page * PAGE_SIZE / 8 + i;
+        for (word i = 0; i < per_page; i++)
+            frame[i] = page * per_page + i;
     }
+    cause_exits(exits);
     __asm__ volatile("rep movsq" : "+D"(to), "+S"(from), "+c"(left) : : "memory");
     EXPECT(left, 0);
-    EXPECT(to, WINDOW + 8 * (count - 1));
+    EXPECT(to, start + 8 * (count - 1));
     for (word i = 0; i < count - 1; i++)
-        EXPECT(words[i], i + 1);
+        EXPECT(((volatile u64 *)start)[i], i + 1);
+}
+
+CHECK(switch, string)
+{
+    for (unsigned i = 0; i < MOMENTS; i++)
+        shift_down(WINDOW + i * STRING_PAGES * PAGE_SIZE, i % 4);
 }
 
 /* Ports exit in both modes. Nothing answers at this one, so it reads as ones. */

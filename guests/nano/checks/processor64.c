@@ -7,7 +7,7 @@
 
 static void various_exits(void)
 {
-    cause_exit();
+    cause_exits(1);
     cpu_cpuid(0, 0);
     apic_read(APIC_VERSION);
     map_new(WINDOW, PTE_DATA);
@@ -113,7 +113,7 @@ CHECK(cpu, watchpoint)
     WRITE(dr6, 0);
     WRITE(dr0, touch_address(WINDOW, PF_WRITE));
     WRITE(dr7, DR7_WATCH_WORD);
-    cause_exit();
+    cause_exits(1);
     EXPECT(touch(WINDOW, 0, 0).vector, VECTOR_DONE);
     EXPECT(touch(WINDOW, PF_WRITE, 0).vector, VECTOR_DB);
     EXPECT(READ(dr6) & 1, 1);

@@ -157,17 +157,11 @@ CHECK(smp, racing_dirty_bits)
 
 /* ---- What the other processors may be doing when a switch comes; see moments64.c ---- */
 
-static void cause_exits(void)
-{
-    for (unsigned i = 0; i < MOMENTS; i++)
-        cause_exit();
-}
-
 CHECK(switch, awaiting_startup)
 {
     REQUIRE(cpu_count > 1, "one processor");
     expected = map_new(WINDOW, PTE_DATA);
-    cause_exits();
+    cause_exits(MOMENTS);
     start_others(look);
     join_others();
     EXPECT(finished, cpu_count - 1);
@@ -186,7 +180,7 @@ CHECK(switch, others_halted)
     REQUIRE(cpu_count > 1, "one processor");
     start_others(halt_once);
     WAIT_FOR(finished == cpu_count - 1);
-    cause_exits();
+    cause_exits(MOMENTS);
     wake_and_join_others();
 }
 
@@ -203,6 +197,6 @@ CHECK(switch, spinning)
     expected = map_new(WINDOW, PTE_DATA);
     start_others(spin);
     WAIT_FOR(finished == cpu_count - 1);
-    cause_exits();
+    cause_exits(MOMENTS);
     join_others();
 }
