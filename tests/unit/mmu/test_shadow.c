@@ -320,15 +320,11 @@ static void an_intercepted_invlpg_empties_the_walk_caches_under_nested_paging(vo
 {
     (void)state;
     start(ALL_ON, 0);
-
-    u64 root = new_space(1, 0), other = new_space(2, PAGE_SIZE);
-
-    run_in(root);
+    run_in(new_space(1, 0));
     machine_switch(MODE_NESTED);
-    read_pages(0, 1, 0);
-    *slot_for(root, 4, 0, 2) = *slot_for(other, 4, 0, 2);
+    fake_tlb_add(&cpu->linear, 0, 0, &(struct stage){.level = 1, .size = LARGE_PAGE_SIZE});
     machine_invlpg(cpu, WINDOW, true);
-    read_pages(PAGE_SIZE, 1, 0);
+    assert_int_equal(cpu->linear.count, 0);
 }
 
 /* The second root for unpaged memory stands where the first did, and so has its tag. */
