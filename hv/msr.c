@@ -36,6 +36,7 @@
 #define MSR_GS_BASE           0xc0000101U
 #define MSR_KERNEL_GS_BASE    0xc0000102U
 #define MSR_TSC_AUX           0xc0000103U
+#define MSR_AMD_COUNTERS      0xc0010000U /* four event selectors, then four counts */
 #define MSR_AMD_SYSTEM_CONFIG 0xc0010010U
 #define MSR_AMD_HARDWARE      0xc0010015U
 #define MSR_AMD_NORTHBRIDGE   0xc001001fU
@@ -155,6 +156,7 @@ static const struct rule {
     {MSR_MICROCODE, .constant = 0},
     {MSR_MISC_FEATURES, .constant = 0},
     {MSR_DEBUG_CONTROL, .constant = 0},
+    {MSR_AMD_COUNTERS, 7, .constant = 0}, /* no CPUID bit can deny them; they never count */
     {MSR_AMD_SYSTEM_CONFIG, .constant = 0},
     {MSR_AMD_HARDWARE, .constant = AMD_TSC_AT_FULL_RATE},
     {MSR_AMD_NORTHBRIDGE, .constant = 0},

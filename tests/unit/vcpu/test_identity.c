@@ -63,11 +63,24 @@ TEST(msrs_check_their_values)
     }
 }
 
+TEST(amds_four_counters_exist_and_never_count)
+{
+    struct vcpu *vcpu = rig_start(MODE_NESTED);
+
+    for (u32 msr = 0xc0010000; msr < 0xc0010008; msr++) {
+        u64 value = 1;
+
+        assert_true(msr_write(vcpu, msr, 0x4300c0));
+        assert_true(msr_read(vcpu, msr, &value));
+        assert_int_equal(value, 0);
+    }
+}
+
 TEST(the_hosts_msrs_fault)
 {
     /* Past the MTRRs; counters of both vendors; VMX; AMD-V's control and save area. */
     static const u32 msrs[] = {0x210,      0x270, 0x186,      0x38f,
-                               0xc0010000, 0x480, 0xc0010114, 0xc0010117};
+                               0xc0010200, 0x480, 0xc0010114, 0xc0010117};
     struct vcpu *vcpu = rig_start(MODE_NESTED);
 
     for (unsigned i = 0; i < COUNT_OF(msrs); i++) {
@@ -120,6 +133,7 @@ int main(void)
         cmocka_unit_test(osxsave_follows_cr4),
         cmocka_unit_test(vcpus_are_the_cores_of_one_package),
         cmocka_unit_test(msrs_check_their_values),
+        cmocka_unit_test(amds_four_counters_exist_and_never_count),
         cmocka_unit_test(the_hosts_msrs_fault),
         cmocka_unit_test(the_paravirtual_clock_keeps_time_at_any_tsc_rate),
     };
