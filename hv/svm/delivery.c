@@ -49,7 +49,7 @@ static enum exit_reason end_step(struct vcpu *vcpu, struct svm_vcpu *svm, enum e
     svm_load_exceptions(vcpu);
     if (svm->guest_was_stepping)
         return reason;
-    if (reason == EXIT_DEBUG && svm->vmcb.dr6 & DR6_SINGLE_STEP) {
+    if (reason == EXIT_DEBUG && svm_quirk_stepped(&svm->vmcb, svm->entry_rip)) {
         svm_write(vcpu, FIELD_DR6, svm->dr6_before_step);
         set_nmi_phase(svm, NMI_OPEN);
         return EXIT_WINDOW;

@@ -1,6 +1,7 @@
 /* Workarounds for the bugs of emulators. Each is also right on a real processor. */
 #pragma once
 
+#include "events.h"
 #include "host/cpu.h"
 #include "svm/vmcb.h"
 #include "vcpu.h"
@@ -21,6 +22,13 @@ static inline u32 svm_quirk_fault_code(u32 error_code)
 static inline void svm_quirk_load_cr2(u64 value)
 {
     cpu_write_cr2(value);
+}
+
+/* Whether a #DB exit with TF set is the single step. Bochs leaves DR6 as it was; but only a trap
+ * comes after the instruction, and with TF set every trap is also a step. */
+static inline bool svm_quirk_stepped(const struct vmcb *vmcb, u64 entry_rip)
+{
+    return vmcb->dr6 & DR6_SINGLE_STEP || vmcb->rip != entry_rip;
 }
 
 bool svm_quirk_detect_qemu(void);
