@@ -92,6 +92,36 @@ def test_a_result_outlives_a_dropped_line(bench):
     assert (bench.folder / "count").read_text() == "x\n"
 
 
+def test_input_that_the_guest_loses_is_typed_again(bench, monkeypatch):
+    send, losses = fake_host.FakeHost._do_send, ["_go", "printf"]
+
+    def lossy(host, text):
+        if losses and losses[-1] in text.split():
+            losses.pop()
+        else:
+            send(host, text)
+
+    monkeypatch.setattr(fake_host.FakeHost, "_do_send", lossy)
+    monkeypatch.setattr(shell, "_RECEIPT", 2)
+    assert bench("--config nested --command 'a=echo x >>count'") == 0
+    assert (losses, (bench.folder / "count").read_text()) == ([], "x\n")
+
+
+def test_a_peer_that_goes_deaf_is_booted_again(bench, monkeypatch):
+    send = fake_host.FakeHost._do_send
+    monkeypatch.setattr(
+        fake_host.FakeHost,
+        "_do_send",
+        lambda host, text: None if host is bench.hosts[0] else send(host, text),
+    )
+    monkeypatch.setattr(
+        stages.Stage, "start", lambda stage, _: stage.session.command("start linux")
+    )
+    monkeypatch.setattr(shell, "_RECEIPT", 1)
+    assert bench("--config bare --command a=true") == 0
+    assert bench.column("status") == ["host_lost", "ok"]
+
+
 def test_a_command_arrives_as_it_was_given(bench):
     text = "-%s\\n \t 'é' \"$x\" !" * 100
     assert bench("--config nested --command", f"a=cat <<'END' >copy\n{text}\nEND") == 0

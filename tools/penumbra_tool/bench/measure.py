@@ -8,7 +8,7 @@ from ..errors import GuestStoppedError, HostLostError, ToolError, WaitTimeoutErr
 from ..programs import last_lines
 from ..records import Record
 from . import traces
-from .shell import Line, Timing, difference
+from .shell import DeafError, Line, Timing, difference
 from .stages import Stage
 from .variants import ACTIVITIES, MODES, Variant
 from .workloads import Workload
@@ -44,6 +44,8 @@ def _part_fields(found: list[Record]) -> Record:
 
 
 def status_of(error: ToolError, under_penumbra: bool) -> str:
+    if isinstance(error, DeafError) and not under_penumbra:  # says nothing about the workload
+        return "host_lost"
     if isinstance(error, WaitTimeoutError):
         return "timeout"
     if isinstance(error, HostLostError):  # a bare kernel takes its machine with it

@@ -1,7 +1,7 @@
 """Runs and times commands in a guest's shell, in the same way under any hypervisor or none.
 
-The serial line may drop at any time. So whatever is typed does no harm if it is typed again, and a
-command's result waits in the guest until it has been read.
+The serial line may drop at any time, and a guest may lose input. So whatever is typed does no harm
+if it is typed again, and a command's result waits in the guest until it has been read.
 """
 
 import itertools
@@ -24,6 +24,7 @@ _CHUNK = 160  # bytes of a file on one typed line, each of which may take four c
 _OUTPUT_LIMIT = 16384  # bytes fetched from the end of a command's output
 _GLANCE = 0.5  # seconds between looks at the line's health
 _KNOCK = 5.0
+_RECEIPT, _DELIVERIES = 30.0, 3  # seconds before a line is typed again, and how many times
 
 _KVM_EXITS = re.compile(r"\[(\d+) exits\] (.*)")
 KVM_ENDED = "kvm-guest: ended: "
@@ -33,6 +34,10 @@ _STAND_IN = (
     "type stopwatch >/dev/null 2>&1 || stopwatch() "
     '{ echo "$1 begin"; sh -c "$3"; echo "$1 end status=$?" >"$2"; cat "$2"; }'
 )
+
+
+class DeafError(WaitTimeoutError):
+    """The guest stopped answering while no command was running."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,9 @@ class Shell:
         """What a command prints. It must be one that may run twice."""
         while True:
             tag = next(self._tags)
-            self.type(f'echo "{tag}"-in; {command}; echo; echo "{tag}"-out')
+            typed = f'echo "{tag}"-in; {command}; echo; echo "{tag}"-out'
+            if not self._deliver(typed, f"{tag}-in", timeout):
+                continue
             printed: list[str] = []
             for line in self._lines(timeout, "the guest's shell"):
                 if not line:
@@ -123,7 +130,17 @@ class Shell:
                 if line.text.endswith(f"{tag}-out"):
                     self._is_up = True
                     return "\n".join(printed).removesuffix("\n")
-                printed = [] if line.text.endswith(f"{tag}-in") else [*printed, line.text]
+                printed.append(line.text)
+
+    def _deliver(self, text: str, receipt: str, timeout: float | None = None) -> bool:
+        """Type until the shell prints the receipt. Returns False if the line drops first."""
+        for _ in range(1 if timeout else _DELIVERIES):
+            self.type(text)
+            with suppress(WaitTimeoutError):
+                for line in self._lines(timeout or _RECEIPT, "a receipt"):
+                    if not line or line.text.endswith(receipt):
+                        return bool(line)
+        raise DeafError("the guest's shell does not take what is typed")
 
     def type(self, text: str) -> None:
         with suppress(LineDroppedError):
@@ -140,8 +157,8 @@ class Shell:
         source = f"{_FOLDER}/{stdin}-output" if stdin else "/dev/null"
         inner = f". {path} <{source}" if stream else f"exec <{source} >{path}-output 2>&1; . {path}"
         self.ask(
-            f"{_START}() {{ if [ -e {path}-end ]; then echo again; cat {path}-end;"
-            f" else stopwatch {tag} {path}-end '{inner}'; fi; }}"
+            f"{_START}() {{ echo {tag}-taken; if [ -e {path}-end ]; then echo again;"
+            f" cat {path}-end; else stopwatch {tag} {path}-end '{inner}'; fi; }}"
         )
         return tag
 
@@ -155,8 +172,9 @@ class Shell:
 
     def run(self, tag: str, timeout: float) -> Timing:
         """Time the command that was loaded last."""
-        self.type(_START)
-        begin, repeated = Line(""), False
+        begin, repeated = Line(""), not self._deliver(_START, f"{tag}-taken")
+        if repeated:
+            self.type(_START)
         lines: list[Line] = []
         for line in self._lines(timeout, "the command to end"):
             if not line:
