@@ -120,7 +120,7 @@ class Measurement:
         if (exits := difference(timing.begin.exits, timing.end.exits)) is not None:
             self.run["exits"] = exits
         start, end = timing.begin.time, timing.end.time
-        if start is None or end is None:
+        if self.variant.is_peer or start is None or end is None:
             return
         self.run["started_ns"] = start
         lost = self.run["line_drops"] or any(r.get("what") == "switch" for r in self.trace)
