@@ -50,6 +50,19 @@ static bool answers(const struct uart *uart)
     return found;
 }
 
+/* Where registers are four bytes apart, byte 4 is the interrupt enable register, which holds what
+ * `answers` writes just as well. But none of its bytes holds all that a scratch register does. */
+static bool has_scratch(const struct uart *uart)
+{
+    const u8 pattern = 0x5a;
+    u8 old = uart_read(uart, UART_SCRATCH);
+
+    uart_write(uart, UART_SCRATCH, pattern);
+    bool found = uart_read(uart, UART_SCRATCH) == pattern;
+    uart_write(uart, UART_SCRATCH, old);
+    return found;
+}
+
 /* Fills in what the PC's conventions and SPCR say about the UART at `base`, if there is one. */
 static bool try_address(struct io_register base, void *result)
 {
@@ -69,7 +82,7 @@ static bool try_address(struct io_register base, void *result)
         return answers(uart);
     }
     uart->base.bytes = 1;
-    if (answers(uart))
+    if (answers(uart) && (!base.in_memory || has_scratch(uart)))
         return true;
     uart->base.bytes = 4;
     return base.in_memory && answers(uart);

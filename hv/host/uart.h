@@ -11,6 +11,8 @@ enum uart_register {
     UART_LINE_CONTROL,
     UART_MODEM_CONTROL,
     UART_LINE_STATUS,
+    UART_MODEM_STATUS,
+    UART_SCRATCH,
 };
 
 #define UART_ON_RECEIVE  0x01

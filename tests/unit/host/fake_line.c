@@ -78,15 +78,16 @@ void fake_line_poll(void)
     }
 }
 
-/* -1 if the access does not reach the UART. */
+/* -1 if the access does not reach the UART. A wide register also answers a narrow access. */
 static int decode(struct io_register where)
 {
     u64 offset = where.address - fake_line.base.address;
+    unsigned width = fake_line.base.bytes;
 
-    if (where.in_memory != fake_line.base.in_memory || where.bytes != fake_line.base.bytes ||
-        offset % where.bytes || offset / where.bytes >= sizeof registers)
+    if (where.in_memory != fake_line.base.in_memory || where.bytes > width || offset % width ||
+        offset / width >= sizeof registers)
         return -1;
-    return (int)(offset / where.bytes);
+    return (int)(offset / width);
 }
 
 static bool is_divisor(int number)
