@@ -81,8 +81,12 @@ $(BUILD)/penumbra.elf: $(BUILD)/objects/penumbra $(BUILD)/objects/symbols
 		dd if=$(BUILD)/objects/symbols of=$@ conv=notrunc status=none \
 		bs=4096 seek=$$(((0x$$address - $(HV_LINK_BASE)) / 4096))
 
+# Firmware that enforces no-execute may refuse an image without the NX_COMPAT flag, which objcopy
+# cannot set. The bytes are three fields of the PE header: no checksum, an application, the flag.
 $(BUILD)/penumbra.efi: $(BUILD)/penumbra.elf
 	@echo "  EFI     $@"
 	@$(OBJCOPY) -O pei-x86-64 --subsystem=efi-app --strip-all --change-addresses=-$(HV_LINK_BASE) \
 		--image-base=0 --section-alignment=4096 --file-alignment=512 \
 		$(addprefix -j ,.text .data .rela .reloc .symbols .bss) $< $@
+	@printf '\0\0\0\0\12\0\0\1' | dd of=$@ conv=notrunc status=none \
+		bs=1 seek=$$(($$(od -An -tu4 -j60 -N4 $@) + 88))
