@@ -39,9 +39,11 @@ static void prepare_vms(void)
         const struct vm_config *vm = &config.vms[i];
 
         host_progress("preparing vm %s", vm->name);
+        host_prefer_memory_near(vms[i].cores[0]);
         if (!vm_check(&vms[i], &error) || (vm->autostart && !vm_build(&vms[i], &error)))
             host_fail("vm %s: %s", vm->name, error.message);
     }
+    host_prefer_memory_near(core_current());
 }
 
 void hypervisor_main(void)

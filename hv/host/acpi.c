@@ -26,6 +26,7 @@ enum {
 };
 enum {
     MADT_ENTRIES = 44,
+    SRAT_ENTRIES = 48,
     MCFG_ENTRIES = 44,
     MCFG_ENTRY_SIZE = 16,
     HPET_BASE = 40
@@ -67,6 +68,11 @@ enum {
     MADT_X2APIC = 9
 };
 enum {
+    SRAT_APIC,
+    SRAT_MEMORY,
+    SRAT_X2APIC
+};
+enum {
     UART_16550 = 0,
     UART_16450 = 1,
     UART_16550_BY_GAS = 0x12
@@ -80,6 +86,8 @@ enum {
 };
 
 #define CORE_ENABLED          BIT(0)
+#define MEMORY_ENABLED        BIT(0)
+#define MEMORY_HOT_PLUG       BIT(1)
 #define POLARITY              BITS(1, 0)
 #define POLARITY_LOW          3
 #define FADT_HAS_RESET        BIT(10)
@@ -94,6 +102,7 @@ struct table {
 struct parser {
     acpi_map_t *map;
     struct acpi *acpi;
+    struct table *srat; /* kept until the cores are known */
 };
 
 static u64 field(struct table table, u64 offset, unsigned size)
@@ -175,15 +184,64 @@ static void read_madt_entry(struct acpi *acpi, struct table entry)
     }
 }
 
+/* Steps through a list whose entries begin with their type and size. */
+static bool next_entry(struct table table, u64 *at, struct table *entry)
+{
+    u64 size = field(table, *at + 1, 1);
+
+    if (size < 2 || *at + size > table.size)
+        return false;
+    *entry = (struct table){table.bytes + *at, size};
+    *at += size;
+    return true;
+}
+
 static void read_madt(const struct parser *parser, struct table table)
 {
+    struct table entry;
+
     parser->acpi->ioapic_count = 0;
-    for (u64 at = MADT_ENTRIES, size; at < table.size; at += size) {
-        size = field(table, at + 1, 1);
-        if (size < 2 || at + size > table.size)
-            return;
-        read_madt_entry(parser->acpi, (struct table){table.bytes + at, size});
+    for (u64 at = MADT_ENTRIES; next_entry(table, &at, &entry);)
+        read_madt_entry(parser->acpi, entry);
+}
+
+static void keep_srat(const struct parser *parser, struct table table)
+{
+    *parser->srat = table;
+}
+
+/* UINT64_MAX if the core is not listed. */
+static u64 node_of_core(struct table srat, u32 apic_id)
+{
+    struct table entry;
+
+    for (u64 at = SRAT_ENTRIES; next_entry(srat, &at, &entry);) {
+        u64 type = field(entry, 0, 1);
+
+        if (type == SRAT_APIC && field(entry, 3, 1) == apic_id && field(entry, 4, 4) & CORE_ENABLED)
+            return field(entry, 9, 3) << 8 | field(entry, 2, 1);
+        if (type == SRAT_X2APIC && field(entry, 8, 4) == apic_id &&
+            field(entry, 12, 4) & CORE_ENABLED)
+            return field(entry, 4, 4);
     }
+    return UINT64_MAX;
+}
+
+/* Room for memory that may be plugged in later lies beyond other nodes, and is left out. */
+static struct memory_span memory_of_node(struct table srat, u64 node)
+{
+    struct memory_span span = {0};
+    struct table entry;
+
+    for (u64 at = SRAT_ENTRIES; next_entry(srat, &at, &entry);) {
+        u64 start = field(entry, 8, 8), size = field(entry, 16, 8);
+
+        if (field(entry, 0, 1) == SRAT_MEMORY && field(entry, 2, 4) == node && size &&
+            (field(entry, 28, 4) & (MEMORY_ENABLED | MEMORY_HOT_PLUG)) == MEMORY_ENABLED)
+            span = (struct memory_span){span.end ? MIN(span.start, start) : start,
+                                        MAX(span.end, start + size)};
+    }
+    return span;
 }
 
 /* Reads a constant's low byte at `at`, and moves past it. */
@@ -290,8 +348,8 @@ static const struct {
     const char *signature;
     void (*read)(const struct parser *parser, struct table table);
 } readers[] = {
-    {"APIC", read_madt}, {"FACP", read_fadt}, {"HPET", read_hpet},
-    {"MCFG", read_mcfg}, {"SPCR", read_spcr}, {"SSDT", read_aml},
+    {"APIC", read_madt}, {"FACP", read_fadt}, {"HPET", read_hpet}, {"MCFG", read_mcfg},
+    {"SPCR", read_spcr}, {"SRAT", keep_srat}, {"SSDT", read_aml},
 };
 
 /* The XSDT or the RSDT. */
@@ -315,7 +373,8 @@ static bool read_root(const struct parser *parser, u64 address, const char *sign
 
 void acpi_parse(u64 rsdp, acpi_map_t *map, struct acpi *acpi)
 {
-    struct parser parser = {map, acpi};
+    struct table srat = {0};
+    struct parser parser = {map, acpi, &srat};
     struct table pointer = map_bytes(&parser, rsdp, RSDP_OLD_SIZE);
 
     *acpi = (struct acpi){.ioapics = {{DEFAULT_IOAPIC, 0}}, .ioapic_count = 1};
@@ -327,4 +386,6 @@ void acpi_parse(u64 rsdp, acpi_map_t *map, struct acpi *acpi)
         pointer = map_bytes(&parser, rsdp, RSDP_SIZE);
     if (!read_root(&parser, field(pointer, RSDP_XSDT, 8), "XSDT", 8))
         read_root(&parser, field(pointer, RSDP_RSDT, 4), "RSDT", 4);
+    for (unsigned i = 0; i < MIN(acpi->core_count, MAX_CORES); i++)
+        acpi->nearby[i] = memory_of_node(srat, node_of_core(srat, acpi->apic_ids[i]));
 }

@@ -3,6 +3,7 @@
 
 #include "host/core.h"
 #include "host/io.h"
+#include "host/memory.h"
 
 #define ACPI_MAX_IOAPICS    32
 #define ACPI_MAX_PCI_RANGES 32
@@ -46,7 +47,8 @@ struct acpi_power {
 
 struct acpi {
     u32 apic_ids[MAX_CORES];
-    unsigned core_count; /* all enabled ones, which may be more than MAX_CORES */
+    struct memory_span nearby[MAX_CORES]; /* of each one's NUMA node; empty if unknown */
+    unsigned core_count;                  /* all enabled ones, which may be more than MAX_CORES */
     struct acpi_ioapic ioapics[ACPI_MAX_IOAPICS];
     unsigned ioapic_count;
     struct acpi_irq irqs[ACPI_ISA_IRQS];

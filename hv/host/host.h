@@ -52,6 +52,8 @@ struct core_topology {
 };
 
 const struct core_topology *host_topology(unsigned core);
+/* Has the calling core allocate from the NUMA node of `core`. Each begins with its own. */
+void host_prefer_memory_near(unsigned core);
 
 /* CPUID with only the feature bits that every core has. Other leaves are the calling core's. */
 struct cpuid host_common_cpuid(u32 leaf, u32 subleaf);

@@ -2,6 +2,7 @@
  * node, so the cost depends on the number of extents and not on the amount of memory. */
 #include "host/memory.h"
 
+#include "host/core.h"
 #include "host/panic.h"
 #include "host/serial.h"
 #include "lib/spinlock.h"
@@ -18,6 +19,7 @@ struct extent {
 static struct spinlock lock;
 static struct extent *extents;
 static _Atomic u64 free_bytes;
+static struct memory_span nearby[MAX_CORES];
 
 static u64 start_of(const struct extent *extent)
 {
@@ -25,12 +27,12 @@ static u64 start_of(const struct extent *extent)
 }
 
 /* The highest place for the block in `extent`; 0 if there is none. */
-static u64 place_in(const struct extent *extent, u64 size, u64 alignment, u64 limit)
+static u64 place_in(const struct extent *extent, u64 size, u64 alignment, struct memory_span within)
 {
-    u64 end = MIN(extent->end, limit);
+    u64 end = MIN(extent->end, within.end);
     u64 start = end > size ? align_down(end - size, alignment) : 0;
 
-    return start >= start_of(extent) ? start : 0;
+    return start >= MAX(start_of(extent), within.start) ? start : 0;
 }
 
 /* Low memory goes last, since some tables can be nowhere else; then the smallest extent wins, which
@@ -44,12 +46,12 @@ static bool is_better(const struct extent *extent, const struct extent *best)
     return extent->end - start_of(extent) < best->end - start_of(best);
 }
 
-static struct extent **best_fit(u64 size, u64 alignment, u64 limit)
+static struct extent **best_fit(u64 size, u64 alignment, struct memory_span within)
 {
     struct extent **best = NULL;
 
     for (struct extent **link = &extents; *link; link = &(*link)->next)
-        if (place_in(*link, size, alignment, limit) && (!best || is_better(*link, *best)))
+        if (place_in(*link, size, alignment, within) && (!best || is_better(*link, *best)))
             best = link;
     return best;
 }
@@ -70,24 +72,41 @@ static void carve(struct extent **link, u64 start, u64 end)
     free_bytes -= end - start;
 }
 
+/* The block's address; 0 if there is no room. */
+static u64 take(u64 size, u64 alignment, struct memory_span within)
+{
+    u64 start = 0;
+
+    spin_lock(&lock);
+    struct extent **link = best_fit(size, alignment, within);
+    if (link) {
+        start = place_in(*link, size, alignment, within);
+        carve(link, start, start + size);
+    }
+    spin_unlock(&lock);
+    return start;
+}
+
+/* Low memory goes last even where it is near. */
+void memory_prefer(struct memory_span span)
+{
+    nearby[core_current()] = (struct memory_span){MAX(span.start, LOW_MEMORY_END), span.end};
+}
+
 void *memory_alloc(u64 size, u64 alignment, unsigned flags)
 {
-    u64 limit = flags & MEMORY_BELOW_4G ? LOW_MEMORY_END : UINT64_MAX;
-    u64 start = 0;
+    struct memory_span allowed = {0, flags & MEMORY_BELOW_4G ? LOW_MEMORY_END : UINT64_MAX};
+    struct memory_span near = nearby[core_current()];
 
     if (size > free_bytes)
         return NULL;
     size = align_up(MAX(size, 1), PAGE_SIZE);
     alignment = MAX(alignment, PAGE_SIZE);
 
-    spin_lock(&lock);
-    struct extent **link = best_fit(size, alignment, limit);
-    if (link) {
-        start = place_in(*link, size, alignment, limit);
-        carve(link, start, start + size);
-    }
-    spin_unlock(&lock);
+    u64 start = near.end && near.end <= allowed.end ? take(size, alignment, near) : 0;
 
+    if (!start)
+        start = take(size, alignment, allowed);
     if (start && !(flags & MEMORY_UNZEROED))
         memory_clear(hpa_to_pointer(HPA(start)), size);
     return hpa_to_pointer(HPA(start));

@@ -9,6 +9,10 @@ enum memory_flags {
     MEMORY_UNZEROED = 1 << 1, /* the caller clears what it uses */
 };
 
+struct memory_span {
+    u64 start, end;
+};
+
 static inline void *hpa_to_pointer(hpa_t hpa)
 {
     return (void *)hpa.addr;
@@ -23,6 +27,8 @@ static inline hpa_t pointer_to_hpa(const void *pointer)
 void *memory_alloc(u64 size, u64 alignment, unsigned flags);
 void memory_free(void *memory, u64 size);
 u64 memory_free_bytes(void);
+/* Serves the calling core from `span`, its NUMA node's memory, for as long as that has room. */
+void memory_prefer(struct memory_span span);
 
 /* Zeroes a large range. Unlike memset, it keeps taking serial input meanwhile. */
 void memory_clear(void *memory, u64 size);

@@ -2,6 +2,7 @@
  * and sets each one's time-stamp counter by the boot core's. */
 #include "host/smp.h"
 
+#include "host/acpi.h"
 #include "host/apic.h"
 #include "host/clock.h"
 #include "host/features.h"
@@ -64,11 +65,19 @@ static void synchronise_tsc(void)
     }
 }
 
+void host_prefer_memory_near(unsigned core)
+{
+    for (unsigned i = 0; i < MIN(host_acpi.core_count, MAX_CORES); i++)
+        if (host_acpi.apic_ids[i] == host_topology(core)->apic_id)
+            memory_prefer(host_acpi.nearby[i]);
+}
+
 void smp_join(void)
 {
     local_current()->topology = features_topology();
     features_add_core();
     local_join();
+    host_prefer_memory_near(core_current());
     apic_init_core();
 }
 

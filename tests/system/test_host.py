@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 import harness
+import nano
 from penumbra_tool import launch, tree
 from penumbra_tool.errors import HostLostError
 from penumbra_tool.payload import Payload
@@ -101,6 +102,29 @@ def test_memory_above_4_gib_and_sparse_apic_ids(idle, firmware):
     reply = info(session)
     assert reply["cores"] == 3
     assert 9 * GIB - 32 * MIB < reply["free_memory"] < 9 * GIB
+
+
+def test_each_vm_gets_the_memory_of_its_own_node():
+    words = "-machine q35 -smp 2,sockets=2"
+    for node in 0, 1:
+        words += f" -object memory-backend-ram,id=ram{node},size=4G,reserve=off"
+        words += f" -numa node,cpus={node},memdev=ram{node}"
+    vms = {f"on{core}": nano.section(cpus=1, cores=core) for core in (0, 1)}
+    with harness.boot(vms=vms, host_memory=8 * GIB, qemu_arguments=words.split()) as session:
+        for node, vm in enumerate(vms):
+            session.expect("^nano: ready", vm)
+            rip = session.command(f"regs {vm}")["registers"]["rip"]
+            address = int(session.command(f"translate {vm} {rip}")["hpa"], 16)
+            hole = 2 * GIB  # q35 moves RAM beyond the first 2 GiB above 4 GiB
+            assert (address - hole) // (4 * GIB) == node
+
+
+def test_the_uefi_image_suits_firmware_that_enforces_no_execute():
+    image = tree.built("penumbra.efi")
+    headers = subprocess.check_output(["objdump", "-p", "-h", image], text=True)
+    assert "NX_COMPAT" in headers
+    assert re.search(r"SectionAlignment\s+00001000", headers)
+    assert re.findall(r"(\w+), CODE", headers) == ["READONLY"]
 
 
 # OVMF cannot wake its own other cores once the paging mode has changed under it.

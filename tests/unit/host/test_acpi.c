@@ -120,6 +120,41 @@ static void more_cores_than_fit_are_counted(void **state)
     assert_int_equal(acpi.apic_ids[MAX_CORES - 1], (MAX_CORES - 1) * 4);
 }
 
+static void add_node_memory(u32 node, u64 start, u64 size, u32 flags)
+{
+    u32 at = tables[count - 1].size;
+
+    APPEND(1, 40);
+    put(at + 2, 4, node);
+    put(at + 8, 8, start);
+    put(at + 16, 8, size);
+    put(at + 28, 4, flags);
+    put(at + 32, 8, 0);
+}
+
+static void each_core_has_its_nodes_memory(void **state)
+{
+    static const struct memory_span expected[] = {{0, 66 * GIB}, {66 * GIB, 130 * GIB}, {0, 0}};
+
+    (void)state;
+    begin(false);
+    add_table("SRAT", 48);
+    APPEND(0, 16, 1, 0x02, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0); /* not enabled */
+    APPEND(0, 16, 0, 0x02, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+    APPEND(2, 24, 0, 0, 1, 0, 0, 0, 0x00, 0x01, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+    add_node_memory(0, 0, 2 * GIB, 1);
+    add_node_memory(0, 4 * GIB, 62 * GIB, 1);
+    add_node_memory(1, 66 * GIB, 64 * GIB, 1);
+    add_node_memory(0, 256 * GIB, 256 * GIB, 3); /* for memory plugged in later */
+    add_node_memory(1, 0, GIB, 0);
+    add_table("APIC", 44);
+    add_x2apic(0x02);
+    add_x2apic(0x100);
+    add_x2apic(0x200);
+    parse();
+    assert_memory_equal(acpi.nearby, expected, sizeof expected);
+}
+
 static void an_acpi_1_machine_powers_off(void **state)
 {
     (void)state;
@@ -208,6 +243,7 @@ int main(void)
         cmocka_unit_test(without_tables_the_pc_is_assumed),
         cmocka_unit_test(cores_may_be_sparse_disabled_or_listed_twice),
         cmocka_unit_test(more_cores_than_fit_are_counted),
+        cmocka_unit_test(each_core_has_its_nodes_memory),
         cmocka_unit_test(an_acpi_1_machine_powers_off),
         cmocka_unit_test(a_hardware_reduced_machine_powers_off),
         cmocka_unit_test(spcr_names_a_uart_in_memory),

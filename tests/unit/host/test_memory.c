@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "host/core.h"
 #include "host/memory.h"
 #include "host/serial.h"
 #include "unit.h"
@@ -11,6 +12,12 @@
 #define LOW_SIZE   (4 * MIB)
 
 static u8 *arena; /* aligned to 1 GiB */
+static unsigned core;
+
+unsigned core_current(void)
+{
+    return core;
+}
 
 void serial_keep_up(void)
 {
@@ -91,6 +98,22 @@ static void low_memory_goes_last_or_on_request(void **state)
     assert_null(memory_alloc(PAGE_SIZE, PAGE_SIZE, MEMORY_BELOW_4G));
 }
 
+static void a_core_gets_nearby_memory_while_it_lasts(void **state)
+{
+    u8 *low = reserve(LOW_SIZE, MAP_32BIT);
+
+    (void)state;
+    memory_free(low, LOW_SIZE);
+    memory_free(arena, 4 * GIB);
+    core = 1;
+    memory_prefer((struct memory_span){0, (uintptr_t)arena + 2 * GIB});
+    assert_ptr_equal(memory_alloc(PAGE_SIZE, 1, MEMORY_BELOW_4G), low + LOW_SIZE - PAGE_SIZE);
+    assert_ptr_equal(take(GIB, GIB), arena + GIB);
+    assert_ptr_equal(take(GIB, GIB), arena);
+    assert_ptr_equal(take(1, 1), arena + 4 * GIB - PAGE_SIZE);
+    core = 0;
+}
+
 static void blocks_come_zeroed(void **state)
 {
     static const u8 zeroes[MIB + PAGE_SIZE];
@@ -139,6 +162,7 @@ int main(void)
         cmocka_unit_test_teardown(alignment_wastes_nothing, take_everything),
         cmocka_unit_test_teardown(small_blocks_leave_large_extents_whole, take_everything),
         cmocka_unit_test_teardown(low_memory_goes_last_or_on_request, take_everything),
+        cmocka_unit_test_teardown(a_core_gets_nearby_memory_while_it_lasts, take_everything),
         cmocka_unit_test_teardown(blocks_come_zeroed, take_everything),
         cmocka_unit_test_teardown(random_use_never_overlaps, take_everything),
     };
