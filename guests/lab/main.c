@@ -67,34 +67,35 @@ static void read_line(char *line, unsigned size)
     }
 }
 
-/* The rest of the line, if it starts with the prefix. */
-static const char *after(const char *line, const char *prefix)
+/* The prefix's length if the line starts with it, or else 0. */
+static unsigned match(const char *line, const char *prefix)
 {
-    while (*prefix)
-        if (*line++ != *prefix++)
-            return NULL;
-    return line;
+    unsigned length = 0;
+
+    for (; prefix[length]; length++)
+        if (line[length] != prefix[length])
+            return 0;
+    return length;
 }
 
-static u64 take_number(const char **text)
+/* Returns what follows the number and its space. */
+static const char *read_number(const char *text, u64 *value)
 {
-    u64 value = 0;
-
-    for (; **text >= '0' && **text <= '9'; ++*text)
-        value = value * 10 + (**text - '0');
-    *text += **text == ' ';
-    return value;
+    for (*value = 0; *text >= '0' && *text <= '9'; text++)
+        *value = *value * 10 + (*text - '0');
+    return *text == ' ' ? text + 1 : text;
 }
 
 static void obey(const char *line)
 {
     for (unsigned i = 0; i < COUNT_OF(commands); i++) {
-        const char *numbers = after(line, commands[i].name);
+        unsigned length = match(line, commands[i].name);
 
-        if (numbers) {
-            u64 first = take_number(&numbers);
+        if (length) {
+            u64 first, second;
 
-            commands[i].run(first, take_number(&numbers));
+            read_number(read_number(line + length, &first), &second);
+            commands[i].run(first, second);
             print("\n");
             return;
         }

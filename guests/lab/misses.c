@@ -2,7 +2,8 @@
 #include "guest.h"
 #include "host/clock.h"
 
-#define WINDOW       ROOT_SPAN
+#define ROOT_ENTRY   1
+#define WINDOW       (ROOT_ENTRY * ROOT_SPAN)
 #define FIRST_FRAME  (4 * MIB)
 #define MOST_PAGES   (128 * ENTRIES)
 #define LINE_SIZE    64
@@ -20,7 +21,7 @@ static void map_window(u64 pages)
         leaf->entry[mapped % ENTRIES] = (FIRST_FRAME + mapped * PAGE_SIZE) | MAPPED;
         directory.entry[mapped / ENTRIES] = link_to(leaf);
         pointers.entry[0] = link_to(&directory);
-        boot_root.entry[WINDOW / ROOT_SPAN] = link_to(&pointers);
+        boot_root.entry[ROOT_ENTRY] = link_to(&pointers);
     }
 }
 

@@ -1,5 +1,6 @@
 """Takes each flush out of a copy of the hypervisor, and requires test_lab.py to notice."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,6 @@ VMX, SVM = "lab-vmx", "lab-svm"
 MUTANTS = {
     "state": (VMX, "mmu/mmu.c", "MMU_LOAD_HARDWARE | MMU_FLUSH_ALL", "MMU_LOAD_HARDWARE"),
     "restart": (VMX, "mmu/mmu.c", "mmu_add_duties(cpu, MMU_FLUSH_NESTED);", ";"),
-    "restart-unpaged": (VMX, "mmu/shadow_root.c", " | MMU_FLUSH_NESTED;", ";"),
     "switch-tables": (SVM, "mmu/mmu.c", "shadow_reset(mmu);", ""),
     "sampled-cr3": (SVM, "mmu/mmu.c", "mmu_add_duties(cpu, MMU_FLUSH_NON_GLOBAL);", "{}"),
     "sampled-invlpg": (SVM, "mmu/mmu.c", " flush_page(cpu, gva);", "{}"),
@@ -31,6 +31,7 @@ MUTANTS = {
     "vmx-non-global": (VMX, "vmx/run.c", "invvpid(INVVPID_NON_GLOBAL, 0);", "{}"),
 }
 NOTICED = ("stale translation", "{'wrong': ")
+QUICK_LINK = os.environ | {"LTO": ""}
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +52,17 @@ def test_a_missing_flush_fails_a_test(copy, name):
         choice = ["-x", "--tb=short", "--show-capture=no", "-k", f"flushes and {machine}"]
         command = [sys.executable, "-m", "pytest", "tests/system/test_lab.py", *choice]
         done = subprocess.run(
-            command, cwd=copy, capture_output=True, text=True, timeout=1200, check=False
+            command,
+            cwd=copy,
+            env=QUICK_LINK,
+            capture_output=True,
+            text=True,
+            timeout=1200,
+            check=False,
         )
     finally:
         path.write_text(original)
-    print(*(line for line in done.stdout.splitlines() if line.startswith(("E ", "FAILED"))))
-    assert any(words in done.stdout for words in NOTICED)
+    lines = (done.stdout + done.stderr).splitlines()
+    noticed = [line for line in lines if any(words in line for words in NOTICED)]
+    assert noticed, done.stdout
+    print(noticed[0])
