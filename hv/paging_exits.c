@@ -9,12 +9,6 @@
 #define CR0_STATUS_WORD (CR0_PE | CR0_MP | CR0_EM | CR0_TS)
 #define CR8_MAX         15
 
-enum invpcid_type {
-    INVPCID_ADDRESS,
-    INVPCID_CONTEXT,
-    INVPCID_TYPES = 4,
-};
-
 static void account(struct vcpu *vcpu, enum watched_event event)
 {
     if (likely(vcpu->controls.shadowed))

@@ -100,6 +100,14 @@ enum exception_vector {
     VECTOR_XM = 19,
 };
 
+enum invpcid_type {
+    INVPCID_ADDRESS,
+    INVPCID_CONTEXT,
+    INVPCID_ALL,
+    INVPCID_ALL_BUT_GLOBAL,
+    INVPCID_TYPES
+};
+
 /* In encoding order. */
 enum gpr {
     RAX,

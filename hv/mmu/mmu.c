@@ -6,13 +6,6 @@
 #include "mmu/hash_tlb.h"
 #include "mmu/shadow.h"
 
-enum invpcid_type {
-    INVPCID_ADDRESS,
-    INVPCID_CONTEXT,
-    INVPCID_ALL,
-    INVPCID_ALL_BUT_GLOBAL
-};
-
 bool mmu_create(struct mmu *mmu, const struct mmu_settings *settings, enum paging_mode mode,
                 struct error *error)
 {

@@ -1,0 +1,93 @@
+"""The measurements of docs/performance.md that `penumbra bench` does not make. They judge nothing.
+
+make study STUDY="pause footprint scaling"
+"""
+
+import argparse
+
+import harness
+import nano
+from penumbra_tool import guest, launch
+
+MIB = 1 << 20
+
+
+def boot(machine, vms=None, **words):
+    return launch.boot(harness.request(machine, vms, **words), [])
+
+
+def cycles(session, ns):
+    return ns * session.command("info")["tsc_hz"] / 1e9
+
+
+def pause(machine):
+    """How long a switch stops 4 busy vCPUs."""
+    busy = "quiet=1 rounds=1000000 switch.spinning"
+    for memory in ("256M", "2G"):
+        section = nano.section(cpus=4, memory=memory, cmdline=busy, paging="nested")
+        with boot(machine, {nano.VM: section}, host_memory=2600 * MIB) as session:
+            session.sleep(0.02)
+            session.command("flip nano 200us")
+            session.sleep(0.02)
+            session.command("flip nano off")
+            stats = session.stats()
+            median, most = (cycles(session, stats["pause_ns"][key]) for key in ("median", "max"))
+            print(
+                f"{memory}: {stats['switches']} switches, median {median:.0f}, longest {most:.0f} cycles"
+            )
+            print(f"    the vCPUs met them in: {stats['flipped_during']}")
+
+
+def footprint(_):
+    """The hypervisor's own memory with a guest running, at its largest: with 4K nested pages."""
+    for mib in (256, 2048):
+        section = nano.section(cpus=4, memory=f"{mib}M", nested_page="4K")
+        with boot("qemu-svm", {nano.VM: section}, firmware="grub") as session:
+            session.expect("^nano: ready")
+            info = session.command("info")
+            own = (info["memory"] - info["free_memory"]) / MIB - mib
+            print(f"{mib} MiB guest: {own:.1f} MiB; 16 MiB + 2% is {16 + mib / 50:.1f} MiB")
+
+
+def handler_cycles(session, workload, processes, cpus):
+    """Cycles in paging exits and shootdowns for each operation, with `processes` running at once."""
+    command = f"taskset -c $((i % {cpus})) mmuload {workload} >/tmp/$i"
+    session.command("profile linux on")
+    session.shell(f"for i in $(seq {processes}); do {command} & done; wait")
+    exits = session.command("profile linux off")["exits"]
+    ops = int(session.shell("sed -n 's/.* ops=\\([0-9]*\\) .*/\\1/p' /tmp/1").output) * processes
+    paging = {"page_fault", "cr3_write", "cr3_read", "invlpg", "invpcid", "interrupt"}
+    return sum(row["count"] * row["cycles_each"] for row in exits if row["reason"] in paging) / ops
+
+
+def scaling(machine):
+    """The cost of an operation in shadow mode as processes, memory and vCPUs are added."""
+    workloads = ("0.016 forkwait", "0.016 pagefault", "0.016 ctxswitch")
+    for cpus, memory, counts in ((1, "192M", (1, 3, 30)), (1, "1920M", (3,)), (4, "192M", (4,))):
+        with boot(machine, cpus=cpus, memory=memory, paging="nested") as session:
+            session.expect(guest.READY)
+            session.command("paging linux shadow")
+            for workload in workloads:
+                handler_cycles(session, workload, cpus, cpus)  # to warm up
+                for processes in counts:
+                    cost = handler_cycles(session, workload, processes, cpus)
+                    print(
+                        f"{workload}: {cpus} vCPUs, {memory}, {processes} processes: {cost:.0f} cycles"
+                    )
+
+
+STUDIES = {study.__name__: study for study in (pause, footprint, scaling)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="+", choices=STUDIES)
+    parser.add_argument("--machine", default="lab-vmx")
+    arguments = parser.parse_args()
+    for name in arguments.studies:
+        print(f"{name}: {STUDIES[name].__doc__}")
+        STUDIES[name](arguments.machine)
+
+
+if __name__ == "__main__":
+    main()
