@@ -22,11 +22,10 @@ def cycles(session, ns):
 
 def pause(machine):
     """How long a switch stops 4 busy vCPUs."""
-    busy = "quiet=1 rounds=1000000 switch.spinning"
     for memory in ("256M", "2G"):
-        section = nano.section(cpus=4, memory=memory, cmdline=busy, paging="nested")
+        section = nano.section(cpus=4, memory=memory, cmdline="endless.spin", paging="nested")
         with boot(machine, {nano.VM: section}, host_memory=2600 * MIB) as session:
-            session.sleep(0.02)
+            session.expect("^endless")
             session.command("flip nano 200us")
             session.sleep(0.02)
             session.command("flip nano off")

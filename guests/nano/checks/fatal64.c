@@ -46,10 +46,18 @@ static void begin(void)
     print("endless\n");
 }
 
+static void spin(void)
+{
+    for (;;)
+        EXECUTE("cli");
+}
+
 CHECK(endless, spin)
 {
-    for (begin();;)
-        EXECUTE("cli");
+    for (unsigned i = 1; i < cpu_count; i++)
+        smp_start(i, spin);
+    begin();
+    spin();
 }
 
 CHECK(endless, halt)
