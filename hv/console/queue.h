@@ -21,7 +21,7 @@ enum entry_kind {
 struct entry_header {
     u64 time;
     u64 exits; /* the VM's, at the end of a guest's whole line; otherwise 0 */
-    u32 size; /* of the body */
+    u32 size;  /* of the body */
     enum entry_kind kind;
 };
 

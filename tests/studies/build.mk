@@ -1,7 +1,7 @@
 # Measurements for docs/performance.md; see study.py.
 
-STUDY ?= pause footprint scaling
+STUDIES ?= pause footprint scaling
 
 .PHONY: study
 study:
-	PYTHONPATH=tools:tests/system $(PYTHON) -u tests/studies/study.py $(STUDY)
+	PYTHONPATH=tools:tests/system $(PYTHON) -u tests/studies/study.py $(STUDIES)

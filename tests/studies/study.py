@@ -1,6 +1,6 @@
 """The measurements of docs/performance.md that `penumbra bench` does not make. They judge nothing.
 
-make study STUDY="pause footprint scaling"
+make study STUDIES="pause footprint scaling"
 """
 
 import argparse

@@ -12,6 +12,7 @@ from penumbra_tool import tree
 pytestmark = pytest.mark.long
 
 VMX, SVM = "lab-vmx", "lab-svm"
+FLUSH_ALL = "mmu_add_duties(cpu, MMU_FLUSH_ALL);"
 
 # The machine, the file under hv/, a piece of it, and what is put in its place.
 MUTANTS = {
@@ -19,8 +20,8 @@ MUTANTS = {
     "restart": (VMX, "mmu/mmu.c", "mmu_add_duties(cpu, MMU_FLUSH_NESTED);", ";"),
     "switch-tables": (SVM, "mmu/mmu.c", "shadow_reset(mmu);", ""),
     "sampled-cr3": (SVM, "mmu/mmu.c", "mmu_add_duties(cpu, MMU_FLUSH_NON_GLOBAL);", "{}"),
-    "sampled-invlpg": (SVM, "mmu/mmu.c", " flush_page(cpu, gva);", "{}"),
-    "invpcid-all": (VMX, "mmu/mmu.c", "mmu_add_duties(cpu, MMU_FLUSH_ALL);", ""),
+    "sampled-invlpg": (SVM, "mmu/mmu.c", f"else\n        {FLUSH_ALL}", ""),
+    "invpcid-all": (VMX, "mmu/mmu.c", f"{FLUSH_ALL}\n    }}", "}"),
     "shadow-cr3": (SVM, "mmu/shadow_root.c", " | MMU_FLUSH_NON_GLOBAL;", ";"),
     "shadow-pcid": (VMX, "mmu/shadow_root.c", "own->changes_flushed == shadow->changes", "true"),
     "shadow-invlpg": (VMX, "mmu/shadow_sync.c", " flush_page(cpu, gva);", ""),

@@ -1,7 +1,8 @@
 """The `profile` command, and what the shadow MMU's techniques do for a real guest."""
 
-import harness
 import pytest
+
+import harness
 
 
 @pytest.fixture(scope="module")
