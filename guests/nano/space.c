@@ -25,12 +25,12 @@ void space_reset(void)
 
 word frame_new(void)
 {
-    word frame = next_frame, to = frame, count = PAGE_SIZE / sizeof(word);
+    word frame = next_frame, to = frame, count = PAGE_SIZE / 4;
 
     if (frame == LARGE_FRAMES)
         __builtin_trap();
     next_frame += PAGE_SIZE;
-    __asm__ volatile("rep stos%z2" : "+D"(to), "+c"(count) : "a"((word)0) : "memory");
+    __asm__ volatile("rep stosl" : "+D"(to), "+c"(count) : "a"(0) : "memory");
     return frame;
 }
 

@@ -20,7 +20,7 @@ def section(**keys):
 @contextmanager
 def host(machine, **words):
     """A host whose one VM is nano, not yet started."""
-    with harness.boot(machine, {VM: section(autostart="no")}, **words) as session:
+    with harness.boot(machine, {VM: section(autostart="no")}, timeout=180, **words) as session:
         yield session
 
 

@@ -105,7 +105,7 @@ def test_the_command_line_is_run_and_gives_an_exit_code(words, code):
 @pytest.mark.parametrize("machine", harness.MACHINES)
 def test_the_checks_pass_on_the_bare_machine(machine):
     vms = {"nano": nano.section(memory="32M")}
-    with harness.boot(machine, vms, bare=True, firmware="grub") as session:
+    with harness.boot(machine, vms, bare=True, firmware="grub", timeout=180) as session:
         session.expect("nano: ready cpus=2")
         nano.run(session, "quiet=1 all")
 
