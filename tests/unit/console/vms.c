@@ -62,9 +62,9 @@ const char *exit_reason_name(enum exit_reason reason)
     return reason == EXIT_IO ? "io" : "a_long_exit_reason";
 }
 
-void control_status(unsigned vm, struct vm_status *status)
+void control_status(unsigned index, struct vm_status *status)
 {
-    *status = machine.status[vm];
+    *status = machine.status[index];
 }
 
 u64 vm_exits_so_far(unsigned index)
@@ -72,10 +72,11 @@ u64 vm_exits_so_far(unsigned index)
     return machine.exits[index];
 }
 
-size_t control_send(unsigned vm, const void *bytes, size_t size)
+size_t control_send(unsigned index, const void *bytes, size_t size)
 {
-    size =
-        machine.status[vm].state == VM_STOPPED ? 0 : MIN(MIN(size, machine.guest_room), SEND_CHUNK);
+    size = machine.status[index].state == VM_STOPPED
+               ? 0
+               : MIN(MIN(size, machine.guest_room), SEND_CHUNK);
     memcpy(machine.guest_input + machine.guest_input_length, bytes, size);
     machine.guest_input_length += size;
     machine.guest_room -= size;
