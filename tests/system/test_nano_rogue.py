@@ -21,7 +21,9 @@ FATAL = {
     "stack_at_mmio": "which is not RAM",
     "code_at_mmio": "which is not RAM",
 }
-ENDLESS = ["spin", "halt", "output", "ipis", "debug_loop", "alignment_loop"]
+# Each reply waits behind a flood for most of a second, which on Bochs takes many.
+FLOOD = pytest.param("output", marks=pytest.mark.long)
+ENDLESS = ["spin", "halt", FLOOD, "ipis", "debug_loop", "alignment_loop"]
 
 
 @pytest.fixture(scope="module", params=harness.MACHINES)
@@ -127,3 +129,5 @@ def test_a_neighbour_is_unharmed():
         session.expect("^flood", "nano")
         session.send("quiet=1 paging cpu", "good")
         assert session.expect(nano.DONE, "good")[2] == "0"
+        session.command("stop nano")
+        assert session.seen("stopped")[-1]["reason"] == "command"
