@@ -37,6 +37,15 @@ def test_the_installed_command(installed, tmp_path, way):
     assert done.returncode == 0
 
 
+@pytest.mark.parametrize("way", ["install", pytest.param("deb", marks=pytest.mark.long)])
+def test_the_installed_bench(installed, tmp_path, way):
+    (program,) = (installed / way).glob("*/bin/penumbra")
+    options = ["--machine=qemu-svm", "--workload=compute", "--scale=0.01", "--config=shadow"]
+    done = penumbra("bench", *options, "--repeat=1", "--out=out", program=program, cwd=tmp_path)
+    assert done.returncode == 0
+    assert "compute" in (tmp_path / "out/report.html").read_text()
+
+
 def test_the_man_page(installed):
     page = (installed / "install/usr/share/man/man1/penumbra.1").read_text()
     assert ".SH PENUMBRA RUN" in page
