@@ -14,6 +14,20 @@ bool svm_quirk_detect_qemu(void)
     return memcmp(name, "TCGTCGTCGTCG", sizeof(name)) == 0;
 }
 
+/* QEMU sets the accessed bit in a PDPTE, where it is reserved. A hypervisor between QEMU and us
+ * hides QEMU's name, and refuses the next VMRUN with that shadow root. */
+void svm_quirk_clean_pdptes(const struct vmcb *vmcb)
+{
+    if (vmcb->nested_enable || !(vmcb->cr0 & CR0_PG) || !(vmcb->cr4 & CR4_PAE))
+        return;
+
+    u64 *pdptes = hpa_to_pointer((hpa_t){vmcb->cr3 & BITS(31, 5)});
+
+    for (unsigned i = 0; i < PDPTES; i++)
+        if (pdptes[i] & PTE_ACCESSED)
+            __atomic_fetch_and(&pdptes[i], ~PTE_ACCESSED, __ATOMIC_RELAXED);
+}
+
 /* A fault in the delivery of a virtual interrupt leaves it pending, unless the fault exits. */
 u32 svm_quirk_exceptions(void)
 {

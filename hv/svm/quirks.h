@@ -31,6 +31,9 @@ static inline bool svm_quirk_stepped(const struct vmcb *vmcb, u64 entry_rip)
     return vmcb->dr6 & DR6_SINGLE_STEP || vmcb->rip != entry_rip;
 }
 
+/* For a guest outside long mode, before each entry. */
+void svm_quirk_clean_pdptes(const struct vmcb *vmcb);
+
 bool svm_quirk_detect_qemu(void);
 /* More vectors to intercept. */
 u32 svm_quirk_exceptions(void);

@@ -203,6 +203,8 @@ enum exit_reason svm_run(struct vcpu *vcpu, unsigned duties)
     vmcb->event = vcpu->event;
     if (unlikely(svm_events_are_delicate(vcpu, svm)))
         svm_events_before(vcpu);
+    if (unlikely(!(vmcb->efer & EFER_LMA)))
+        svm_quirk_clean_pdptes(vmcb);
 
     svm_enter(registers, vmcb);
 
