@@ -1,0 +1,112 @@
+"""Linux on two vCPUs, under loads that check their own results, while the mode keeps changing."""
+
+import itertools
+import re
+
+import pytest
+
+import harness
+import stress_programs
+from penumbra_tool import guest
+
+pytestmark = pytest.mark.long
+
+STRESSORS = {
+    "vm": "--vm-bytes 4M",
+    "mmap": "--mmap-bytes 1M",
+    "mremap": "--mremap-bytes 1M",
+    "mprotect": "",
+    "fork": "",
+}
+OPERATIONS = {"vm": 20000, "mmap": 20, "mremap": 20, "mprotect": 2000, "fork": 200}
+
+# docs/testing.md says why the others are left out.
+SELFTESTS = [
+    "hugepage-mmap",
+    "hugepage-shm",
+    "map_hugetlb",
+    "hugepage-mremap huge/mremap",
+    "hugepage-vmemmap",
+    "ksm_tests -M -p 10",
+    "ksm_tests -Z -p 10 -z 1",
+    "madv_populate",
+    "map_fixed_noreplace",
+    "map_populate",
+    "memfd_secret",
+    "mlock-random-test",
+    "mlock2-tests",
+    "mrelease_test",
+    "mremap_dontunmap",
+    "mremap_test | grep -v 'expand merge' | grep -B99 Totals",
+    "soft-dirty",
+    "userfaultfd anon 2 2",
+    "userfaultfd shmem 2 2",
+]
+SELFTEST_OPTIONS = "hugepages=140 secretmem.enable=1"
+PREPARATION = (
+    "mkdir huge; mount -t hugetlbfs huge huge; sysctl vm.overcommit_memory=1; dmesg -c >/dev/null"
+)
+
+SWITCHES_ON_EACH_VENDOR = 50_000
+PERIODS = ("100us", "30us", "300us")
+
+
+@pytest.fixture(scope="module")
+def flipping():
+    names = sorted({command.split()[0] for command in SELFTESTS})
+    additions = [stress_programs.stress_ng(), *stress_programs.selftests(names)]
+    settings = {"cpus": 2, "memory": "768M", "cmdline": f"{guest.CMDLINE} {SELFTEST_OPTIONS}"}
+    with harness.linux(additions=additions, firmware="grub", timeout=900, **settings) as session:
+        session.shell(PREPARATION)
+        session.command("flip linux 5ms")
+        yield session
+
+
+def run_across_switches(session, command):
+    switches = session.stats()["switches"]
+    output = session.shell(command).output
+    assert session.stats()["switches"] > switches
+    assert not re.search(r"BUG|Oops|Bad page|WARNING", session.shell("dmesg -c").output)
+    return output
+
+
+def stress_command(names, instances):
+    words = (f"--{name} {instances} {STRESSORS[name]}" for name in names)
+    return f"{stress_programs.STRESS_NG} --verify --metrics-brief {' '.join(words)}"
+
+
+def check_stress(output, names):
+    """stress-ng also succeeds when it has skipped a stressor."""
+    assert re.search(r"\] successful run completed", output)
+    assert "fail:" not in output
+    for name in names:
+        assert re.search(rf"\] {name} +[1-9]", output), f"{name} did no work"
+
+
+@pytest.mark.parametrize("name", STRESSORS)
+def test_stress_ng(flipping, name):
+    command = f"{stress_command([name], 2)} --{name}-ops {OPERATIONS[name]}"
+    check_stress(run_across_switches(flipping, command), [name])
+
+
+@pytest.mark.parametrize("command", SELFTESTS)
+def test_mm_selftest(flipping, command):
+    assert "not ok" not in run_across_switches(flipping, command)
+
+
+@pytest.mark.parametrize("machine", ["bochs-vmx", "bochs-svm"])
+def test_many_switches_under_load(keep, machine):
+    additions = [stress_programs.stress_ng()]
+    session = keep(harness.linux(machine, cpus=2, memory="256M", additions=additions))
+    session.shell(f"{stress_command(STRESSORS, 1)} >/tmp/stress 2>&1 & stress=$!")
+    session.shell("until pgrep stress-ng-fork; do sleep 0.05; done")
+    session.command("stats linux reset")
+    for period in itertools.cycle(PERIODS):
+        session.command(f"flip linux {period}")
+        harness.check_mmuload(session, "0.001 forkwait forkexec pagefault cow mprotect")
+        if session.stats()["switches"] >= SWITCHES_ON_EACH_VENDOR:
+            break
+    session.command("flip linux off")
+    session.command("paging linux nested")
+    output = session.shell("kill -INT $stress; wait $stress; cat /tmp/stress").output
+    check_stress(output, STRESSORS)
