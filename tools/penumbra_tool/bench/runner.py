@@ -65,7 +65,11 @@ class Plan:
             boots: dict[object, list[Task]] = {}
             for task in (Task(w, v, repeat) for w in self.workloads for v in self.variants):
                 boots.setdefault(self.machine_key(task), []).append(task)
-            tasks += [task for group in boots.values() for task in group]
+            for group in boots.values():
+                # KVM cannot change its mode without booting the guest again.
+                if self.reuse_guest and group[0].variant.is_peer:
+                    group.sort(key=lambda task: task.variant.label)
+                tasks += group
         return tasks
 
 
