@@ -46,7 +46,8 @@ def run(session, words):
     session.send(words)
     passed, failed, _ = map(int, session.expect(DONE).groups())
     lines = [record["line"] for record in session.records[first:] if record["type"] == "guest"]
-    assert [line for line in lines if re.match("FAIL|nano: error", line)] == []
+    problems = [line for line in lines if re.match("FAIL|nano: error", line)]
+    assert not problems, "\n".join(problems)
     assert passed
     assert not failed
     return lines

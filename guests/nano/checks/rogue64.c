@@ -182,7 +182,8 @@ CHECK(rogue, tangled_tables)
         tables[i] = frame_new();
     for (unsigned i = 0; i < ACCESSES; i++) {
         word address = span(TOP), table = tables[random() % COUNT_OF(tables)];
-        u64 value = tables[random() % COUNT_OF(tables)] | ((random() | random()) & rights);
+        u64 coins = random(); /* three in four of the rights are given */
+        u64 value = tables[random() % COUNT_OF(tables)] | ((coins | random()) & rights);
 
         for (enum level level = LEAF; level < TOP; level++)
             address += random() % 2 * span(level);
