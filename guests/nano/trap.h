@@ -15,10 +15,9 @@ typedef uintptr_t word;
         value_;                                                                                    \
     })
 #define WRITE(name, value) __asm__ volatile("mov %0, %%" #name : : "r"((word)(value)) : "memory")
-/* NOLINTBEGIN(bugprone-macro-parentheses): `name` is a register, not an expression */
-#define SET(name, bits)   WRITE(name, READ(name) | (bits))
-#define CLEAR(name, bits) WRITE(name, READ(name) & ~(bits))
-/* NOLINTEND(bugprone-macro-parentheses) */
+#define SET(name, bits)    WRITE(name, READ(name) | (bits))
+#define CLEAR(name, bits)  WRITE(name, READ(name) & ~(bits))
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): assembly text cannot stand in them */
 #define EXECUTE(text) __asm__ volatile(text : : : "memory")
 
 /* The user segments are in the order that SYSRET needs. */
