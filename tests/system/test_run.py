@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import select
 import shutil
 import subprocess
@@ -118,3 +119,9 @@ def test_a_large_input_arrives_whole(tmp_path, size):
     script = "expect penumbra-guest: ready\nsend linux md5sum input\nexpect \\w{32}"
     done = penumbra(*QEMU, "--add", tmp_path / "input", script=script)
     assert f"{digest.hexdigest()}  input" in done.stdout
+
+
+def test_selftest_finds_a_core_beside_the_running_guest():
+    done = penumbra("run", "--machine=qemu-svm", "--firmware=grub", script="selftest")
+    assert done.returncode == 0
+    assert re.search(r"^passed +(yes|true)", done.stdout, re.MULTILINE)

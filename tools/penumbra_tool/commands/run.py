@@ -46,8 +46,12 @@ def main(arguments: argparse.Namespace) -> int:
     request = shared.machine_request(arguments)
     request.bare = arguments.bare
     resets = steps is None or any(step.verb == "reboot" for step in steps)
+    may_selftest = steps is None or any(step.verb == "selftest" for step in steps)
     request.options = replace(
-        request.options, interactive=steps is None, resettable=resets and not request.bare
+        request.options,
+        interactive=steps is None,
+        resettable=resets and not request.bare,
+        spare_cores=int(may_selftest and not request.bare),
     )
     with ExitStack() as stack:
         logs = [stack.enter_context(arguments.log.open("w"))] if arguments.log else []

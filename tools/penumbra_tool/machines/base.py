@@ -25,6 +25,7 @@ class Options:
 
     firmware: str | None = None
     cores: int | None = None
+    spare_cores: int = 0  # beyond the VMs' own, unless `cores` is given
     host_memory: int | None = None
     cpu: str | None = None  # QEMU: features to add, like "npt=off". Bochs: a model
     profile: str | None = None
@@ -39,7 +40,7 @@ class Options:
     qemu_arguments: Sequence[str] = ()
 
     def core_count(self, payload: Payload) -> int:
-        return self.cores or payload.config.cores_needed()
+        return self.cores or payload.config.cores_needed() + self.spare_cores
 
     def memory_mib(self, payload: Payload) -> int:
         guests = payload.config.guest_memory()

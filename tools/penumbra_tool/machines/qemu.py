@@ -93,7 +93,7 @@ class QemuIcount(Qemu):
     accelerator = "-accel tcg -icount shift=0,sleep=off -rtc base=2020-01-01,clock=vm -seed 1"
 
     def core_count(self, payload: Payload, options: Options) -> int:
-        if options.core_count(payload) > 1:
+        if (options.cores or payload.config.cores_needed()) > 1:
             raise UsageError("qemu-icount has one core, too few for more than one vCPU")
         return 1
 
