@@ -99,7 +99,7 @@ def test_many_switches_under_load(keep, machine):
     additions = [stress_programs.stress_ng()]
     session = keep(harness.linux(machine, cpus=2, memory="256M", additions=additions))
     session.shell(f"{stress_command(STRESSORS, 1)} >/tmp/stress 2>&1 & stress=$!")
-    session.shell("until pgrep stress-ng-fork; do sleep 0.05; done")
+    session.shell("until grep -qs dispatching /tmp/stress; do sleep 0.05; done")
     session.command("stats linux reset")
     for period in itertools.cycle(PERIODS):
         session.command(f"flip linux {period}")
