@@ -48,7 +48,7 @@ PREPARATION = (
 )
 
 SWITCHES_ON_EACH_VENDOR = 50_000
-PERIODS = ("100us", "30us", "300us")
+PERIODS = ("30us", "15us", "60us")
 
 
 @pytest.fixture(scope="module")
