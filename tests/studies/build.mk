@@ -1,6 +1,6 @@
 # Measurements for docs/performance.md; see study.py.
 
-STUDIES ?= pause footprint scaling
+STUDIES ?= pause footprint scaling overhead
 
 .PHONY: study
 study:

@@ -1,15 +1,17 @@
 """The measurements of docs/performance.md that `penumbra bench` does not make. They judge nothing.
 
-make study STUDIES="pause footprint scaling"
+make study STUDIES="pause footprint scaling overhead"
 """
 
 import argparse
+import re
 
 import harness
 import nano
 from penumbra_tool import guest, launch
 
 MIB = 1 << 20
+ROUND_TRIP = 400  # instructions outside an exit's handler: more than nano's whole `exit` takes
 
 
 def boot(machine, vms=None, **words):
@@ -18,6 +20,10 @@ def boot(machine, vms=None, **words):
 
 def cycles(session, ns):
     return ns * session.command("info")["tsc_hz"] / 1e9
+
+
+def measured_ns(result):
+    return int(re.search(r" ns=(\d+)", result.output)[1])
 
 
 def pause(machine):
@@ -75,7 +81,32 @@ def scaling(machine):
                     )
 
 
-STUDIES = {study.__name__: study for study in (pause, footprint, scaling)}
+def overhead(_):
+    """The hypervisor's share of all instructions in nested mode, while the policy samples."""
+    commands = [
+        f"mmuload {each}" for each in ("0.5 compute", "0.5 gups", "0.5 pagefault", "0.5 forkwait")
+    ]
+    with boot("qemu-icount", bare=True) as session:
+        session.expect(guest.READY)
+        session.shell("sleep 2")
+        bare = {command: measured_ns(session.shell(command)) for command in commands[:2]}
+    with boot("qemu-icount", paging="auto") as session:
+        session.expect(guest.READY)
+        session.shell("sleep 2")
+        for command in commands:
+            session.command("paging linux nested")
+            session.command("paging linux auto")
+            session.command("stats linux reset")
+            session.command("profile linux on")
+            result = session.shell(command)
+            exits = session.command("profile linux off")["exits"]
+            own = sum(row["count"] * (row["cycles_each"] + ROUND_TRIP) for row in exits)
+            print(f"{command}: {own / result.time_ns:.2%}, {session.stats()['switches']} switches")
+            if command in bare:
+                print(f"    {measured_ns(result) / bare[command] - 1:+.2%} over bare")
+
+
+STUDIES = {study.__name__: study for study in (pause, footprint, scaling, overhead)}
 
 
 def main():
