@@ -81,6 +81,16 @@ def scaling(machine):
                     )
 
 
+def own_instructions(session, command):
+    session.command("paging linux nested")
+    session.command("paging linux auto")
+    session.command("stats linux reset")
+    session.command("profile linux on")
+    result = session.shell(command)
+    exits = session.command("profile linux off")["exits"]
+    return result, sum(row["count"] * (row["cycles_each"] + ROUND_TRIP) for row in exits)
+
+
 def overhead(_):
     """The hypervisor's share of all instructions in nested mode, while the policy samples."""
     commands = [
@@ -93,14 +103,10 @@ def overhead(_):
     with boot("qemu-icount", paging="auto") as session:
         session.expect(guest.READY)
         session.shell("sleep 2")
+        _, console = own_instructions(session, "mmuload 0.000001 compute")
         for command in commands:
-            session.command("paging linux nested")
-            session.command("paging linux auto")
-            session.command("stats linux reset")
-            session.command("profile linux on")
-            result = session.shell(command)
-            exits = session.command("profile linux off")["exits"]
-            own = sum(row["count"] * (row["cycles_each"] + ROUND_TRIP) for row in exits)
+            result, own = own_instructions(session, command)
+            own -= console
             print(f"{command}: {own / result.time_ns:.2%}, {session.stats()['switches']} switches")
             if command in bare:
                 print(f"    {measured_ns(result) / bare[command] - 1:+.2%} over bare")
