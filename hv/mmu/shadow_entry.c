@@ -203,7 +203,8 @@ void entry_link(struct shadow *shadow, struct shadow_table *table, unsigned inde
         flags = shadow->mmu->settings.nested_format->table_flags;
     else if (table->role & ROLE_NO_WP)
         flags = PTE_IN_USE | PTE_WRITABLE | PTE_USER;
-    child->parents++;
+    if (++child->parents == 2)
+        sync_forget_roots(shadow);
     child->parent_slots ^= table->first_slot + index;
     put(shadow, table, index,
         pointer_to_hpa(child->entries).addr | flags | (child->guest ? 0 : SHADOW_TO_DIRECT),

@@ -84,11 +84,9 @@ void guard_crowded_frames(struct shadow *shadow)
     bool crowded = false;
     unsigned index;
 
-    for_each_member (table, &shadow->set[SET_UNSYNCED]) {
-        if (table->guarded) {
-            crowded |= take_crowded(&shadow->frames[table->origin / PAGE_SIZE]);
-            crowded |= take_crowded(&shadow->regions[table->origin / LARGE_PAGE_SIZE].large);
-        }
+    for_each_member (table, &shadow->set[SET_GUARDING]) {
+        crowded |= take_crowded(&shadow->frames[table->origin / PAGE_SIZE]);
+        crowded |= take_crowded(&shadow->regions[table->origin / LARGE_PAGE_SIZE].large);
     }
     if (!crowded)
         return;

@@ -4,7 +4,7 @@
 #include "mmu/shadow_table.h"
 
 #define BYTES_PER_TABLE                                                                            \
-    (2 * PAGE_SIZE + sizeof(struct shadow_table) + TABLE_SETS * sizeof(struct shadow_table *))
+    (2 * PAGE_SIZE + sizeof(struct shadow_table) + TABLE_SETS * sizeof(struct member))
 
 /* By default the pool can map all of the guest's memory three times over in 4 KiB pages. */
 #define POOL_BASE_SIZE      (8 * MIB)
@@ -31,7 +31,7 @@ static void lay_out_pool(struct shadow *shadow)
     shadow->tables = (struct shadow_table *)(shadow->entries + 2 * slots);
     for (u64 name = 0; name < TABLE_SETS; name++)
         shadow->set[name].member =
-            (struct shadow_table **)(shadow->tables + shadow->capacity) + name * shadow->capacity;
+            (struct member *)(shadow->tables + shadow->capacity) + name * shadow->capacity;
     for (u32 number = 0; number < shadow->capacity; number++) {
         struct shadow_table *table = &shadow->tables[number];
 
@@ -151,7 +151,8 @@ struct shadow_table *pool_take(struct shadow *shadow)
     }
     table->next = NULL;
     table->parent_slots = table->parents = table->loads = table->rent = table->writes = 0;
-    table->position[SET_UNSYNCED] = table->position[SET_UNTRACKED] = 0;
+    for (unsigned name = 0; name < TABLE_SETS; name++)
+        table->position[name] = 0;
     table->guarded = false;
     table->live = true;
     shadow->holder->counters.tables_made++;
@@ -161,8 +162,8 @@ struct shadow_table *pool_take(struct shadow *shadow)
 void pool_retire(struct shadow *shadow, struct shadow_table *table)
 {
     wipe(table);
-    set_remove(shadow, SET_UNSYNCED, table);
-    set_remove(shadow, SET_UNTRACKED, table);
+    for (unsigned name = 0; name < TABLE_SETS; name++)
+        set_remove(shadow, name, table);
     table->live = false;
     table->guest = NULL;
     table->next = shadow->retired;
@@ -255,7 +256,7 @@ void set_add(struct shadow *shadow, enum table_set_name name, struct shadow_tabl
     struct table_set *set = &shadow->set[name];
 
     if (!table->position[name]) {
-        set->member[set->count++] = table;
+        set->member[set->count++] = (struct member){.table = table};
         table->position[name] = set->count;
     }
 }
@@ -265,10 +266,10 @@ void set_remove(struct shadow *shadow, enum table_set_name name, struct shadow_t
     struct table_set *set = &shadow->set[name];
 
     if (table->position[name]) {
-        struct shadow_table *last = set->member[--set->count];
+        struct member last = set->member[--set->count];
 
         set->member[table->position[name] - 1] = last;
-        last->position[name] = table->position[name];
+        last.table->position[name] = table->position[name];
         table->position[name] = 0;
     }
 }

@@ -7,9 +7,10 @@
  * and a fault at the next write. A table is guarded once its rent since the guest last changed it
  * reaches that price. The unit is the comparison of one entry. */
 #define RENT_FOR_LOOKING  8
+#define RENT_FOR_PASSING  2
 #define PRICE_OF_GUARDING 768
 
-#define UNSYNCED_BASE     48
+#define UNSYNCED_BASE     240
 #define UNSYNCED_PER_VCPU 16
 
 /* These return whether anything had changed. */
@@ -66,12 +67,14 @@ void sync_release(struct shadow *shadow, struct shadow_table *first)
     }
 }
 
-/* The tables stay in the unsynchronised set, so that several can share one shootdown. */
+/* Several tables can share one shootdown, which sync_finish_guarding makes. */
 void sync_begin_guarding(struct shadow *shadow, struct shadow_table *first)
 {
     guard_frame(shadow, first->origin);
-    for (struct shadow_table *table = first; table; table = table->next)
+    for (struct shadow_table *table = first; table; table = table->next) {
         table->guarded = true;
+        set_add(shadow, SET_GUARDING, table);
+    }
 }
 
 /* Only after the shootdown has the guest made its last unseen write. */
@@ -81,12 +84,11 @@ void sync_finish_guarding(struct shadow *shadow)
 
     guard_crowded_frames(shadow);
     pool_shootdown(shadow);
-    for_each_member (table, &shadow->set[SET_UNSYNCED]) {
-        if (table->guarded) {
-            set_remove(shadow, SET_UNSYNCED, table);
-            if (table->count)
-                resync(shadow, table);
-        }
+    for_each_member (table, &shadow->set[SET_GUARDING]) {
+        set_remove(shadow, SET_GUARDING, table);
+        set_remove(shadow, SET_UNSYNCED, table);
+        if (table->count)
+            resync(shadow, table);
     }
 }
 
@@ -98,8 +100,8 @@ void sync_limit_unsynced(struct shadow *shadow)
     if (likely(unsynced->count <= limit))
         return;
     for (u32 i = 0; i < limit / 2; i++)
-        if (!unsynced->member[i]->guarded)
-            sync_begin_guarding(shadow, shadows_of(shadow, unsynced->member[i]->origin));
+        if (!unsynced->member[i].table->guarded)
+            sync_begin_guarding(shadow, shadows_of(shadow, unsynced->member[i].table->origin));
     sync_finish_guarding(shadow);
 }
 
@@ -142,31 +144,67 @@ void sync_below(struct shadow *shadow, const struct shadow_table *ancestor)
     }
 }
 
-static bool may_be_in_use(const struct shadow *shadow, const struct shadow_table *table)
+void sync_forget_roots(struct shadow *shadow)
 {
-    const struct shadow_table *root = ancestor_at(shadow, table, WALK_LEVELS);
-    struct shadow_table *const *own = shadow->holder->shadow->root;
+    struct table_set *unsynced = &shadow->set[SET_UNSYNCED];
 
-    return !root ||
-           (root->loads && (root == own[0] || root == own[1] || root == own[2] || root == own[3]));
+    for (u32 i = 0; i < unsynced->count; i++)
+        unsynced->member[i].root = NULL;
+}
+
+static bool may_be_in_use(const struct shadow *shadow, struct member *member)
+{
+    struct shadow_table *const *own = shadow->holder->shadow->root;
+    const struct shadow_table *root = member->root;
+
+    if (!root)
+        root = member->root = ancestor_at(shadow, member->table, WALK_LEVELS);
+    return !root || root == own[0] || root == own[1] || root == own[2] || root == own[3];
+}
+
+/* Returns whether the table is now to be guarded. */
+static bool charge_rent(struct shadow *shadow, struct shadow_table *table, u32 rent)
+{
+    table->rent += rent;
+    if (table->rent < PRICE_OF_GUARDING || !table->live || table->guarded)
+        return false;
+    sync_begin_guarding(shadow, shadows_of(shadow, table->origin));
+    return true;
 }
 
 /* Global entries are compared too: an INVLPG under another root cannot have reached them. */
+static NOINLINE bool resync_if_in_use(struct shadow *shadow, struct member *member)
+{
+    struct shadow_table *table = member->table;
+
+    if (!may_be_in_use(shadow, member))
+        return false;
+
+    bool changed = resync(shadow, table);
+
+    if (changed)
+        table->rent = 0;
+    table_prune(shadow, table);
+    return !changed && charge_rent(shadow, table, RENT_FOR_LOOKING + table->count);
+}
+
+/* Other address spaces' tables are passed over without being touched, so one of them in turn pays
+ * the rent of all. */
 void sync_for_cr3_load(struct shadow *shadow)
 {
-    struct shadow_table *table;
-    bool guarding = false;
+    struct table_set *unsynced = &shadow->set[SET_UNSYNCED];
+    const struct shadow_cpu *own = shadow->holder->shadow;
+    const struct shadow_table *only_root = own->four_level ? own->root[0] : NULL;
+    bool guarding =
+        charge_rent(shadow, unsynced->member[shadow->rent_hand++ % unsynced->count].table,
+                    RENT_FOR_PASSING * unsynced->count);
 
-    for_each_member (table, &shadow->set[SET_UNSYNCED]) {
-        table->rent += RENT_FOR_LOOKING;
-        if (may_be_in_use(shadow, table)) {
-            table->rent = resync(shadow, table) ? 0 : table->rent + table->count;
-            table_prune(shadow, table);
-        }
-        if (table->rent >= PRICE_OF_GUARDING && table->live && !table->guarded) {
-            sync_begin_guarding(shadow, shadows_of(shadow, table->origin));
-            guarding = true;
-        }
+    for (struct member *member = unsynced->member + unsynced->count; member > unsynced->member;) {
+        member--;
+        if (likely(member->root != only_root && member->root && only_root))
+            continue;
+        guarding |= resync_if_in_use(shadow, member);
+        member = MIN(member, unsynced->member + unsynced->count);
     }
     if (guarding)
         sync_finish_guarding(shadow);

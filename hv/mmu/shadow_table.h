@@ -59,6 +59,7 @@ typedef u32 slot_t;
 
 enum table_set_name {
     SET_UNSYNCED,
+    SET_GUARDING, /* unsynchronised still, until the shootdown that guards them */
     SET_UNTRACKED,
     TABLE_SETS
 };
@@ -86,9 +87,14 @@ struct shadow_table {
     bool live, guarded;
 };
 
+struct member {
+    struct shadow_table *table;
+    const struct shadow_table *root; /* if not NULL, no other root leads to it */
+};
+
 /* Removal moves the last member into the gap, so iterate from the end: see for_each_member. */
 struct table_set {
-    struct shadow_table **member;
+    struct member *member;
     u32 count;
 };
 
@@ -122,7 +128,7 @@ struct shadow {
     struct shadow_table *free, *retired; /* retired ones await a flush: invariant 5 */
     u32 available;                       /* free, or never used */
     u32 retired_count, flushed_count;    /* the oldest `flushed_count` have had it */
-    u32 eviction_hand;
+    u32 eviction_hand, rent_hand;
     u64 generation;
 
     struct frame *frames;
@@ -149,8 +155,8 @@ struct shadow_cpu {
 };
 
 #define for_each_member(table, set)                                                                \
-    for (u32 position_ = (set)->count;                                                             \
-         (position_ = MIN(position_, (set)->count)) && ((table) = (set)->member[--position_]);)
+    for (u32 position_ = (set)->count; (position_ = MIN(position_, (set)->count)) &&               \
+                                       ((table) = (set)->member[--position_].table);)
 
 #define for_each_entry(index, table)                                                               \
     for (unsigned word_ = 0, bit_ = 0; word_ < PRESENT_WORDS; word_++)                             \
@@ -329,6 +335,7 @@ void sync_finish_guarding(struct shadow *shadow);
 void sync_limit_unsynced(struct shadow *shadow);
 void sync_upper_tables(struct shadow *shadow);
 void sync_below(struct shadow *shadow, const struct shadow_table *ancestor);
+void sync_forget_roots(struct shadow *shadow);
 void sync_for_cr3_load(struct shadow *shadow);
 
 /* shadow_trace.c: the guest wants to write the guarded frame at `gpa`. True if it now may. */

@@ -275,6 +275,21 @@ static void a_full_pool_evicts_and_the_guest_goes_on(void **state)
     mmu_audit(&machine.mmu);
 }
 
+static void only_so_many_leaves_stay_unsynchronised(void **state)
+{
+    unsigned traced = 0;
+
+    (void)state;
+    start(ALL_ON, 0);
+    run_in(new_space(400, LARGE_PAGE_SIZE));
+    read_pages(0, 400, LARGE_PAGE_SIZE);
+    for (u64 leaf = 0; leaf < 400; leaf++)
+        traced += mmu_is_traced(
+            &cpu->mmu, GPA(*slot_for(cpu->guest.cr3, 4, leaf * LARGE_PAGE_SIZE, 2) & PTE_ADDRESS));
+    assert_in_range(traced, 100, 300);
+    mmu_audit(&machine.mmu);
+}
+
 static void a_page_with_many_writers_is_guarded_from_all(void **state)
 {
     (void)state;
@@ -381,6 +396,7 @@ int main(void)
         cmocka_unit_test(tags_and_global_pages_keep_the_tlb_warm),
         cmocka_unit_test(the_hash_tlb_saves_walks),
         cmocka_unit_test(a_full_pool_evicts_and_the_guest_goes_on),
+        cmocka_unit_test(only_so_many_leaves_stay_unsynchronised),
         cmocka_unit_test(a_page_with_many_writers_is_guarded_from_all),
         cmocka_unit_test(a_large_page_with_many_writers_is_taken_from_all),
         cmocka_unit_test(an_intercepted_invlpg_empties_the_walk_caches_under_nested_paging),
