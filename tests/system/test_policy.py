@@ -78,6 +78,9 @@ def test_faults_are_seen_in_both_modes(counted):
     for mode in harness.MODES:
         counted.command(f"paging linux {mode}")
         samples = trace(counted, 10)
+        # A window sees a few events at a time, and most of them are faults.
+        while len(samples) < 300 and not any(sample["cr3_loads"] for sample in samples):
+            samples += trace(counted, 10)
         for field in ("guest_faults", "cr3_loads"):
             assert sum(sample[field] for sample in samples) > 0
             assert any(field in sample["estimated"] for sample in samples) == (mode == "nested")
