@@ -37,10 +37,8 @@ def pause(machine):
             session.command("flip nano off")
             stats = session.stats()
             median, most = (cycles(session, stats["pause_ns"][key]) for key in ("median", "max"))
-            print(
-                f"{memory}: {stats['switches']} switches, median {median:.0f}, longest {most:.0f} cycles"
-            )
-            print(f"    the vCPUs met them in: {stats['flipped_during']}")
+            print(f"{memory}: median {median:.0f}, longest {most:.0f} cycles")
+            print(f"    {stats['switches']} switches, met in {stats['flipped_during']}")
 
 
 def footprint(_):
@@ -55,7 +53,7 @@ def footprint(_):
 
 
 def handler_cycles(session, workload, processes, cpus):
-    """Cycles in paging exits and shootdowns for each operation, with `processes` running at once."""
+    """Cycles in paging exits and shootdowns for each operation, with `processes` at once."""
     command = f"taskset -c $((i % {cpus})) mmuload {workload} >/tmp/$i"
     session.command("profile linux on")
     session.shell(f"for i in $(seq {processes}); do {command} & done; wait")
@@ -76,9 +74,8 @@ def scaling(machine):
                 handler_cycles(session, workload, cpus, cpus)  # to warm up
                 for processes in counts:
                     cost = handler_cycles(session, workload, processes, cpus)
-                    print(
-                        f"{workload}: {cpus} vCPUs, {memory}, {processes} processes: {cost:.0f} cycles"
-                    )
+                    case = f"{cpus} vCPUs, {memory}, {processes} processes"
+                    print(f"{workload}: {case}: {cost:.0f} cycles")
 
 
 def own_instructions(session, command):
