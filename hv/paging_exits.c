@@ -202,11 +202,6 @@ void handle_cr8_read(struct vcpu *vcpu)
         finish_mov_from(vcpu, board_cr8(vcpu->board));
 }
 
-static bool is_canonical(u64 address)
-{
-    return (u64)((s64)(address << 16) >> 16) == address;
-}
-
 void handle_invlpg(struct vcpu *vcpu)
 {
     gva_t gva = GVA(vcpu->exit.address);

@@ -34,11 +34,6 @@ static inline const struct paging_state *emul_paging(const struct emul *emul)
     return &emul->mmu->walker.state;
 }
 
-static inline bool is_canonical(u64 address)
-{
-    return sign_extend(address, 6) == address;
-}
-
 static inline unsigned bytes_left_in_page(u64 address)
 {
     return (unsigned)(PAGE_SIZE - address % PAGE_SIZE);

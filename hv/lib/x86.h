@@ -72,6 +72,11 @@
 #define PTE_ADDRESS       BITS(51, 12)
 #define PTE_NO_EXECUTE    BIT(63)
 
+static inline bool is_canonical(u64 address)
+{
+    return (u64)((s64)(address << 16) >> 16) == address;
+}
+
 /* The page-fault error code. */
 #define PF_PRESENT  0x01U
 #define PF_WRITE    0x02U
