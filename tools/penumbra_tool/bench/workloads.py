@@ -58,15 +58,19 @@ _MMULOAD = {
     "ctxswitch": 6.0,
     "gups": 0.25,
     "compute": 7.0,
+    "stride": 3.2,
 }
+# These are built to make a policy oscillate.
+_TRAPS = {"boundary": 2.1, "seesaw": 2.3}
 
 
-def _mix(*phases: str) -> Phases:
-    return Phases([(phase, _MMULOAD[phase] / len(phases)) for phase in phases])
+def _mix(*phases: tuple[str, float]) -> Phases:
+    """Each phase takes its share of the two billion cycles."""
+    return Phases([(name, (_MMULOAD | _TRAPS)[name] * share) for name, share in phases])
 
 
 BUILTIN: dict[str, Program | Phases] = {
-    **{name: _mix(name) for name in _MMULOAD},
+    **{name: _mix((name, 1)) for name in _MMULOAD},
     "compile": Program(5, supplies.debian("cpp-12", "usr/lib/gcc/*/*/cc1", supplies.c_sources)),
     "script": Program(180),
     "mincost": Program(
@@ -77,8 +81,9 @@ BUILTIN: dict[str, Program | Phases] = {
     "randomaccess": Program(16384, hpcc.supply),
     "fft": Program(65536, hpcc.supply),
     "sqlite": Program(110_000, supplies.debian("sqlite3", "usr/bin/sqlite3")),
-    "mix-fork": _mix("gups", "forkwait", "gups", "forkexec"),
-    "mix-memory": _mix("pagefault", "gups", "compute", "cow"),
+    "mix-fork": _mix(("stride", 0.4), ("forkwait", 0.1), ("stride", 0.4), ("forkexec", 0.1)),
+    "mix-memory": _mix(("pagefault", 0.15), ("gups", 0.3), ("mprotect", 0.1), ("stride", 0.35)),
+    **{name: _mix((name, 1)) for name in _TRAPS},
 }
 
 # The cost of single operations. It is not in the usual set, as it needs a boot of its own.
@@ -88,6 +93,7 @@ GROUPS = {
     "micro": list(_MMULOAD),
     "programs": [name for name, kind in BUILTIN.items() if isinstance(kind, Program)],
     "mixes": [name for name in BUILTIN if name.startswith("mix-")],
+    "traps": list(_TRAPS),
 }
 NAMES = [*BUILTIN, NANO.name, *GROUPS]
 
