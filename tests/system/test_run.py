@@ -23,7 +23,8 @@ IDLE = (*QEMU, "--firmware", "grub", "--set", "autostart=no")
 def test_a_script_with_added_programs(tmp_path):
     (tmp_path / "inputs").mkdir()
     (tmp_path / "inputs/words").write_text("over and back\n")
-    (tmp_path / "job").write_text("#!/usr/bin/env bash\nsqueeze < inputs/words | squeeze -d\n")
+    # Busybox has an xz of its own, which only unpacks.
+    (tmp_path / "job").write_text("#!/usr/bin/env bash\nsh -c xz < inputs/words | squeeze -d\n")
     (tmp_path / "job").chmod(0o755)
     script = """
         expect penumbra-guest: ready
@@ -37,7 +38,8 @@ def test_a_script_with_added_programs(tmp_path):
         send linux poweroff
         poweroff
     """
-    additions = ["--add", f"{shutil.which('xz')}:squeeze", "--add", "inputs", "--add", "job"]
+    xz = shutil.which("xz")
+    additions = [f"--add={each}" for each in (xz, f"{xz}:squeeze", "inputs", "job")]
     done = penumbra(*QEMU, *additions, "--log", "log", script=script, cwd=tmp_path)
     assert done.returncode == 0
     assert "[linux] over and back\n" in done.stdout

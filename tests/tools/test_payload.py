@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from penumbra_tool import cache, guest, payload
+from penumbra_tool import busybox, cache, guest, payload
 from penumbra_tool.config import Config
 from penumbra_tool.errors import ToolError, UsageError
 from penumbra_tool.initramfs import Initramfs
@@ -83,6 +83,24 @@ def test_an_addition_that_cannot_fit_is_refused(tmp_path, size, settings, messag
     config.override(settings)
     with pytest.raises(ToolError, match=message):
         payload.prepare(config, [sparse(tmp_path / "input", size)], tmp_path)
+
+
+def test_busybox_runs_programs_in_the_place_of_unwanted_applets(tmp_path):
+    whole = guest.FLAVOURS["builtin"].busybox().read_bytes()
+    unwanted, shell = ["df", "gzip", "sort", "xz", "zcat"], tmp_path / "sh"
+    shell.write_bytes(busybox.without_applets(whole, unwanted))
+    shell.chmod(0o755)
+    script = 'for name; do command -v "$name" >/dev/null || echo "$name"; done'
+    command = [shell, "-c", script, "sh", *busybox.applets(whole)]
+    assert subprocess.check_output(command, env={"PATH": "/none"}, text=True).split() == unwanted
+
+
+def test_a_program_that_busybox_still_hides_is_named(tmp_path, capsys):
+    for name, mode in ("sh", 0o755), ("sort", 0o755), ("w", 0o644):
+        (tmp_path / name).touch(mode)
+    guest.root_files(guest.FLAVOURS["builtin"], [f"{tmp_path}:/data"])
+    (warning,) = (line for line in capsys.readouterr().err.splitlines() if "warning" in line)
+    assert "run yours as /data/sh" in warning
 
 
 def test_cpio_reads_the_initramfs(tmp_path):

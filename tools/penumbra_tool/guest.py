@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from . import tree
+from . import busybox, tree
 from .debian import Archive
-from .errors import ToolError, UsageError
+from .errors import ToolError, UsageError, say
 from .initramfs import Initramfs
 from .transcript import visible
 from .units import MIB
@@ -21,6 +21,7 @@ CMDLINE = "console=ttyS0 quiet panic=-1 mitigations=off nokaslr norandmaps crypt
 MEMORY = 512 * MIB
 PROGRAMS = ("mmuload", "stopwatch")
 KERNEL_MEMORY = 96 * MIB
+_PATH = ("/data", "/bin", "/sbin", "/usr/bin", "/usr/sbin")  # as guests/linux/init sets it
 _PIECE = 120  # characters that, even when each is escaped, fit in a line of 1024
 
 # What it takes to mount a disk, in the order of loading. A kernel may have some of it built in.
@@ -111,14 +112,6 @@ def split_addition(addition: str) -> tuple[Path, str]:
     return path, str(PurePosixPath("/data", destination))
 
 
-def _without_cursor_query(busybox: Path) -> bytes:
-    """The shell asks for the cursor's place after each prompt, which would litter every log.
-
-    It has no setting for that, and needs no answer, so the question becomes an empty string.
-    """
-    return busybox.read_bytes().replace(b"\x1b[6n\0", bytes(5))
-
-
 def typed_quote(text: str) -> str:
     """A shell word that survives the line editor, which cuts long lines and acts on tabs."""
     pieces = [text[at : at + _PIECE] for at in range(0, len(text), _PIECE)]
@@ -131,7 +124,8 @@ def root_files(kind: Flavour, additions: Iterable[str] = (), disk: bool = False)
     for folder in ("/data", "/dev", "/mnt", "/proc", "/sys", "/tmp", "/usr/bin"):
         files.add_folder(folder)
     files.add_file("/init", tree.ROOT / "guests/linux/init")
-    files.add_file("/bin/busybox", _without_cursor_query(kind.busybox()))
+    utilities = busybox.without_cursor_query(kind.busybox().read_bytes())
+    files.add_file("/bin/busybox", utilities)
     for program in PROGRAMS:
         files.add_file(f"/bin/{program}", tree.built(f"guests/linux/{program}{kind.suffix}"))
     for order, name in enumerate(DISK_MODULES if disk else ()):
@@ -145,7 +139,23 @@ def root_files(kind: Flavour, additions: Iterable[str] = (), disk: bool = False)
                 " give one another name with PATH:DEST"
             )
         files.add(destination, source)
+    _prefer_added_programs(files, utilities)
     return files
+
+
+def _prefer_added_programs(files: Initramfs, utilities: bytes) -> None:
+    """Each takes the place of busybox's applet of its name. The guest starts by `busybox sh`."""
+    added = {path.name: path for folder in reversed(_PATH) for path in files.programs_in(folder)}
+    clashes = sorted(added.keys() & busybox.applets(utilities))
+    if not clashes:
+        return
+    utilities = busybox.without_applets(utilities, (name for name in clashes if name != "sh"))
+    files.add_file("/bin/busybox", utilities)
+    for name in clashes:
+        if name in busybox.applets(utilities):
+            say(f"warning: in the guest `{name}` is busybox's; run yours as {added[name]}")
+        elif PurePosixPath("/bin", name) not in files.programs_in("/bin"):
+            files.add_link(f"/bin/{name}", str(added[name]))
 
 
 def memory_needed(files: Initramfs) -> int:

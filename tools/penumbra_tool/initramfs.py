@@ -56,6 +56,14 @@ class Initramfs:
         else:
             raise UsageError(f"{source} is not a file or a folder")
 
+    def programs_in(self, folder: str) -> list[PurePosixPath]:
+        """Its executable files, and its links."""
+        return [
+            path
+            for path, entry in self._entries.items()
+            if str(path.parent) == folder and entry.mode & 0o111 and not stat.S_ISDIR(entry.mode)
+        ]
+
     def size(self) -> int:
         """The memory that the files take once unpacked."""
         return sum(round_up(entry.size, PAGE) for entry in self._entries.values())
