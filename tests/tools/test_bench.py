@@ -71,7 +71,8 @@ def test_a_built_in_workload_that_prints_another_checksum_is_wrong(bench, monkey
 
 def test_every_failure_is_recorded_and_the_rest_go_on(bench):
     commands = """
-        --command 'fails=exit 3' --command 'wrong=echo 41' --check 'wrong=grep -x 42'
+        --command 'fails=echo no luck; exit 3'
+        --command 'wrong=echo 41' --check 'wrong=grep -x 42'
         --command 'hangs=tail -f /dev/null' --command 'crashes=happen crash; tail -f /dev/null'
         --command 'panics=happen panic; tail -f /dev/null'
         --command 'right=echo 42' --check 'right=grep -x 42'
@@ -81,6 +82,7 @@ def test_every_failure_is_recorded_and_the_rest_go_on(bench):
         *("fails failed", "wrong wrong", "hangs timeout", "crashes crash"),
         *("panics host_lost", "panics host_lost", "right ok"),
     ]
+    assert bench.runs[0]["detail"] == "the command ended with status 3. no luck"
     dumps = [json.loads((bench.out / run["dump"]).read_text()) for run in bench.runs[2:4]]
     assert [dump["state"] for dump in dumps] == ["running", "crashed"]
 

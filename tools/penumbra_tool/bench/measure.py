@@ -137,7 +137,8 @@ class Measurement:
         if timing.time_ns is None or lost_lines:
             self._fail("host_lost", "the serial line dropped, and part of the result with it")
         elif timing.status:
-            self._fail("failed", f"the command ended with status {timing.status}")
+            words = last_lines(self.run["output"], 1)
+            self._fail("failed", f"the command ended with status {timing.status}. {words}".strip())
         elif fault := fault or self._user_check():
             self._fail("wrong", fault)
         else:
