@@ -17,7 +17,7 @@ import pytest
 
 import harness
 import nano
-from penumbra_tool import launch, tree
+from penumbra_tool import launch, media, tree
 from penumbra_tool.errors import HostLostError
 from penumbra_tool.payload import Payload
 from penumbra_tool.units import GIB, MIB
@@ -245,6 +245,22 @@ def test_progress_and_errors_are_on_the_screen_too(idle, monitor, firmware, read
     message = last_words(session, "boot_error")["message"]
     assert message.startswith("no serial port at io:0x3e8")
     assert re.match(rf"penumbra: version .*penumbra: error: {re.escape(message)}", read(monitor))
+
+
+def test_grubs_error_goes_to_the_configured_port_and_stays_on_the_screen(
+    idle, monitor, monkeypatch
+):
+    usual = media._grub_files
+
+    def without_the_kernel(*arguments):
+        return {name: path for name, path in usual(*arguments).items() if name != "kernel"}
+
+    monkeypatch.setattr(media, "_grub_files", without_the_kernel)
+    screen = [*monitor.arguments, "-device", "VGA"]
+    session = idle(uart="isa-serial,index=1", serial="com2", qemu_arguments=screen)
+    assert last_words(session, "boot_error")["message"].startswith("GRUB cannot load kernel")
+    assert "penumbra: error: GRUB cannot load kernel" in text_screen(monitor)
+    assert "running" in monitor("info status")
 
 
 def test_a_32_bit_processor_is_told_so(idle):

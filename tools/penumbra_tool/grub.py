@@ -12,13 +12,15 @@ _MODULES = [
     "normal",
     "boot",
     "echo",
-    "halt",
     "linux",
     "multiboot",
     "multiboot2",
     "serial",
+    "sleep",
     "terminal",
+    "true",
 ]
+_COM_PORTS = {"com1": "0x3f8", "com2": "0x2f8", "com3": "0x3e8", "com4": "0x2e8"}
 
 # Image format: the package that has it, its modules for reaching the medium, and its prefix.
 _FORMATS = {
@@ -56,14 +58,21 @@ def _bare_steps(payload: Payload) -> list[str]:
     return [*steps, f"{initrd} /{vm['initrd']}"] if "initrd" in vm else steps
 
 
+def _serial_options(setting: str) -> str:
+    """For the configured port, if it is one that GRUB can drive; else for COM1."""
+    place, _, baud = setting.partition(",")
+    port = _COM_PORTS.get(place) or (place.startswith("io:") and place.removeprefix("io:"))
+    return f"--port={port or _COM_PORTS['com1']} --speed={baud or 115200}"
+
+
 def write_config(payload: Payload, scratch: Path) -> Path:
     steps = _bare_steps(payload) if payload.bare else _hypervisor_steps(payload)
     lines = [
         "function fail {",
-        "    serial --speed=115200",
+        f"    serial {_serial_options(payload.config.host.get('serial', ''))}",
         "    terminal_output --append serial",
         '    echo "penumbra: error: GRUB cannot load $1; check the medium and the memory size"',
-        "    halt",
+        "    while true; do sleep 3600; done",  # `halt` would turn the power, and the screen, off
         "}",
     ]
     for step in steps:
