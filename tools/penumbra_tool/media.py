@@ -34,8 +34,12 @@ _CORE_NEXT_SECTOR = 0x1F4
 _DNSMASQ = """\
 # Serves this folder beside the network's own DHCP server. Put in the network's address, then:
 #   sudo dnsmasq --no-daemon --conf-file=dnsmasq.conf
-port=0
+#
+# Under a BIOS, GRUB ignores a proxy and asks the DHCP server's "next server" for its files. Have
+# that server name this machine. Or, on a network with no DHCP server, change the range to:
+#   dhcp-range=192.0.2.100,192.0.2.199
 dhcp-range=192.0.2.0,proxy
+port=0
 enable-tftp
 tftp-root={folder}
 pxe-service=x86PC,"Penumbra",{grub}
