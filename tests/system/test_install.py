@@ -1,5 +1,6 @@
 """An installation works with the checkout gone."""
 
+import os
 import shutil
 import subprocess
 
@@ -11,12 +12,31 @@ from penumbra_tool import tree
 SCRIPT = "expect penumbra-guest: ready\nsend linux mmuload 0.01 compute\nexpect ^RESULT"
 
 
+def clone_of_this_tree(folder):
+    """Clones a repository made of the files as they are now, so uncommitted work is tested too."""
+    origin, checkout = folder / "origin.git", folder / "penumbra"
+    environment = {
+        "PATH": os.environ["PATH"],
+        "GIT_CONFIG_NOSYSTEM": "1",
+        **{f"GIT_{role}_NAME": "test" for role in ("AUTHOR", "COMMITTER")},
+        "EMAIL": "test@example.org",
+    }
+    snapshot = ["--git-dir", origin, "--work-tree", tree.ROOT]
+    for words in (
+        ["init", "--quiet", "--bare", origin],
+        [*snapshot, "add", "--all"],
+        [*snapshot, "commit", "--quiet", "--message=Snapshot"],
+        ["clone", "--quiet", origin.as_uri(), checkout],
+    ):
+        subprocess.run(["git", *words], cwd=tree.ROOT, env=environment, check=True)
+    return checkout
+
+
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     """A folder with a prefix from each of `make install`, the .deb and the tarball."""
     folder = tmp_path_factory.mktemp("with a space")
-    checkout = tmp_path_factory.mktemp("checkout") / "penumbra"
-    shutil.copytree(tree.ROOT, checkout, ignore=shutil.ignore_patterns("build", ".*"))
+    checkout = clone_of_this_tree(tmp_path_factory.mktemp("checkout"))
     make = ["make", "-s", "-j2", "-C", checkout]
     subprocess.run([*make, "install", f"PREFIX={folder}/install/usr"], check=True)
     subprocess.run([*make, "dist"], check=True)
@@ -24,7 +44,7 @@ def installed(tmp_path_factory):
     subprocess.run(["dpkg-deb", "--extract", package, folder / "deb"], check=True)
     (tarball,) = checkout.glob("build/dist/*.tar.gz")
     shutil.unpack_archive(tarball, folder / "tarball")
-    shutil.rmtree(checkout)
+    shutil.rmtree(checkout.parent)
     return folder
 
 
