@@ -4,10 +4,8 @@
 #include "lib/string.h"
 #include "pmu/pmu.h"
 
-#define SCATTER UINT64_C(0x9e3779b97f4a7c15) /* 2^64 over the golden ratio */
-#define RECENT_EXITS                                                                               \
-    32 /* an exit lasts no longer than this many bare ones, unless it is a halt                    \
-        */
+#define SCATTER       UINT64_C(0x9e3779b97f4a7c15) /* 2^64 over the golden ratio */
+#define RECENT_EXITS  32 /* no exit but a halt lasts longer than this many bare ones */
 #define LEAP          16
 #define SAMPLE_COUNTS SAMPLE_EXIT_PRICE
 
@@ -90,6 +88,8 @@ static void add_walks(struct meter *meter, struct sample *part)
     }
 
     struct counter_reading reading = counters_read(&meter->counters);
+    core_speed_note(&meter->speed, reading.cycles, part->value[SAMPLE_CYCLES],
+                    part->value[SAMPLE_EXITS] * meter_exit_price(meter));
     part->value[SAMPLE_INSTRUCTIONS] = reading.instructions;
     part->value[SAMPLE_CYCLES] = reading.cycles;
     part->value[SAMPLE_WALKS] = reading.walks;
@@ -121,10 +121,12 @@ void meter_collect(struct meter *meter)
     value[SAMPLE_CYCLES] = meter_guest_cycles(meter, value[SAMPLE_CYCLES], value[SAMPLE_EXITS]);
     value[SAMPLE_PAGING_CYCLES] += value[SAMPLE_PAGING_EXITS] * meter_exit_price(meter);
     add_walks(meter, &part);
+    value[SAMPLE_PAGING_CYCLES] = core_speed_cycles(&meter->speed, value[SAMPLE_PAGING_CYCLES]);
 
     spin_lock(&meter->lock);
     add_sample(&meter->collected, &part);
-    meter->collected.value[SAMPLE_EXIT_PRICE] = meter_exit_price(meter);
+    meter->collected.value[SAMPLE_EXIT_PRICE] =
+        core_speed_cycles(&meter->speed, meter_exit_price(meter));
     spin_unlock(&meter->lock);
 }
 

@@ -6,6 +6,7 @@
 #include "mmu/probe.h"
 #include "pmu/counters.h"
 #include "pmu/sampler.h"
+#include "pmu/speed.h"
 
 /* Each of the two costly instruments rests for this many times as long as it has cost. */
 #define METER_THRIFT 1000
@@ -63,6 +64,7 @@ struct meter {
 
     bool counting;
     struct counters counters;
+    struct core_speed speed;
     struct window window;
     struct pressure pressure;
 
@@ -115,7 +117,7 @@ void pressure_hurry(struct meter *meter);
 /* Gives up the probe in hand, if there is one. */
 void pressure_interrupt(struct meter *meter);
 void pressure_stop(struct meter *meter);
-/* SAMPLE_UNKNOWN until a probe has finished. */
+/* SAMPLE_UNKNOWN until a probe has finished, and in a mode where none can be made. */
 u64 pressure_walks(const struct meter *meter, u64 guest_cycles);
 
 /* Cycles that the nested tables add to a walk on this machine (walk_price.c). */

@@ -35,7 +35,8 @@ static void take_sample(struct sampler *sampler, struct sample *sample)
     for (unsigned i = 0; i < meters->count; i++)
         meter_take(&meters->meter[i], sample);
     sample->value[SAMPLE_PERIOD_NS] = now - meters->period_start;
-    sample->value[SAMPLE_WALK_PRICE] = meters->walk_price;
+    sample->value[SAMPLE_WALK_PRICE] =
+        core_speed_cycles(&meters->meter[0].speed, meters->walk_price);
     meters->period_start = now;
 }
 
