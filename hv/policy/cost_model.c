@@ -13,6 +13,8 @@
 #define DEAREST_EXIT        256  /* bare exits that a period's paging exits may cost on average */
 #define ENOUGH_EVENTS       64   /* in a period, to learn their price from */
 #define EVENT_PRICE_RANGE   32   /* how many exits one event may be found to cost */
+#define USUAL_EVENT_EXITS   4    /* a price above this many fades while it cannot be checked */
+#define EVENT_PRICE_MEMORY  16   /* periods in which it falls to about a third */
 #define WALK_PRICE_RANGE    8    /* how far above the machine's price a program's may be found */
 #define WALK_PRICE_DOUBT    3    /* how far off the machine's price is assumed to be */
 #define WALK_PRICE_LIFETIME 1024 /* periods */
@@ -92,10 +94,19 @@ static void learn_event_price(struct cost_model *model, const struct sample *sam
     model->event_price = (event_price(model, sample) + price) / 2;
 }
 
+/* A dear price may have been one program's own, and would keep all later ones from trying. */
+static void doubt_event_price(struct cost_model *model, const struct sample *sample)
+{
+    if (model->event_price > USUAL_EVENT_EXITS * count(sample, SAMPLE_EXIT_PRICE))
+        model->event_price -= model->event_price / EVENT_PRICE_MEMORY;
+}
+
 static u64 shadow_cost(struct cost_model *model, const struct sample *sample, u64 busy)
 {
-    if (sample->mode == MODE_NESTED)
+    if (sample->mode == MODE_NESTED) {
+        doubt_event_price(model, sample);
         return product(events(sample), event_price(model, sample), 1);
+    }
 
     u64 spent = paging_cycles(sample);
     if (model->refilling)

@@ -180,6 +180,30 @@ static void a_stalled_exit_is_not_blamed_on_shadow_paging(void **state)
         assert_string_equal(feed(&stalled), "stay");
 }
 
+static void one_programs_dear_faults_do_not_keep_the_next_from_shadow_paging(void **state)
+{
+    struct sample sample = {.mode = MODE_SHADOW,
+                            .value = {[SAMPLE_CYCLES] = 270000000,
+                                      [SAMPLE_GUEST_FAULTS] = 100,
+                                      [SAMPLE_PAGING_EXITS] = 10000,
+                                      [SAMPLE_PAGING_CYCLES] = 24000000,
+                                      [SAMPLE_EXIT_PRICE] = 1200,
+                                      [SAMPLE_WALK_PRICE] = 30}};
+    unsigned periods = 0;
+
+    (void)state;
+    start("adaptive", NULL, NULL);
+    while (strcmp(feed(&sample), "nested") != 0)
+        assert_in_range(++periods, 1, 5);
+
+    sample.mode = MODE_NESTED;
+    sample.value[SAMPLE_PAGING_EXITS] = sample.value[SAMPLE_PAGING_CYCLES] = 0;
+    sample.value[SAMPLE_GUEST_FAULTS] = 2500;
+    sample.value[SAMPLE_WALKS] = 1300000;
+    while (strcmp(feed(&sample), "shadow") != 0)
+        assert_in_range(++periods, 1, 50);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -189,6 +213,7 @@ int main(void)
         cmocka_unit_test(short_phases_do_not_make_it_oscillate),
         cmocka_unit_test(a_refill_of_many_periods_is_waited_for),
         cmocka_unit_test(a_stalled_exit_is_not_blamed_on_shadow_paging),
+        cmocka_unit_test(one_programs_dear_faults_do_not_keep_the_next_from_shadow_paging),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
