@@ -5,16 +5,16 @@
 
 #define MAX_LEAVES 512
 #define TABLE_SKEW 37 /* between the entries sampled in neighbouring tables; odd */
-#define ROUND_SKEW 53 /* likewise in successive rounds */
 
 enum pass {
     CLEAR,
     COUNT
 };
 
+/* Each round takes the next entries, which are mostly in the cache lines that the last one read. */
 static unsigned first_sampled(const struct probe *probe, u64 table, unsigned stride)
 {
-    return (unsigned)(table * TABLE_SKEW + (u64)probe->round * ROUND_SKEW) & (stride - 1);
+    return (unsigned)(table * TABLE_SKEW + probe->round) & (stride - 1);
 }
 
 /* ---- Nested paging ---- */
@@ -201,7 +201,7 @@ bool probe_begin(struct probe *probe, struct mmu_cpu *cpu)
 {
     enum paging_mode mode = probe->mmu->mode;
 
-    if ((mode == MODE_NESTED && !probe->root) || atomic_exchange(&probe->taken, true))
+    if (!probe_works(probe, mode) || atomic_exchange(&probe->taken, true))
         return false;
     probe->mode = mode;
     probe->round++;

@@ -30,6 +30,11 @@ struct probe {
 bool probe_create(struct probe *probe, struct mmu *mmu, bool for_nested, struct error *error);
 void probe_destroy(struct probe *probe);
 
+static inline bool probe_works(const struct probe *probe, enum paging_mode mode)
+{
+    return mode == MODE_SHADOW || probe->root;
+}
+
 /* False if another vCPU has the probe, or it cannot work in this mode. */
 bool probe_begin(struct probe *probe, struct mmu_cpu *cpu);
 /* Distinct pages touched since probe_begin. */

@@ -12,8 +12,8 @@
 #define SHORTEST_WARM    (20 * NS_PER_US)
 #define WARM_PERIOD_PART 16 /* the longest warm-up is this part of a period */
 #define WARM_GROWTH      4
-#define NEGLIGIBLE_RATE  (RATE_CYCLES / 100000)
-#define CREDIT_PROBES    3
+#define NEGLIGIBLE_RATE  (RATE_CYCLES / 10000) /* about one sampled entry in a probe */
+#define CREDIT_PROBES    12 /* a change of phase takes two or three */
 
 #define CACHED_WALK_CYCLES 64 /* the most that a walk costs when its entries are in the caches */
 #define IDLE_PERIOD_PART   64
@@ -116,7 +116,8 @@ static u64 time_to_pay(const struct pressure *pressure)
     return cycles_to_ns(pressure->usual_cost * METER_THRIFT);
 }
 
-/* A probe that was far dearer than the last was probably disturbed, and counts for less. */
+/* A probe that was far dearer than the last was probably disturbed, and counts for less. Probes
+ * made on credit are repaid by halving the pace, so that the estimate never grows very old. */
 static void pay(struct meter *meter)
 {
     struct pressure *pressure = &meter->pressure;
@@ -124,7 +125,7 @@ static void pay(struct meter *meter)
 
     pressure->usual_cost = MIN(pressure->cost, usual ? 2 * usual : clock_tsc_hz() / METER_THRIFT);
     pressure->paid_until = MAX(pressure->paid_until, now) + time_to_pay(pressure);
-    rest(meter, pressure->paid_until - now);
+    rest(meter, MIN(pressure->paid_until - now, 2 * time_to_pay(pressure)));
 }
 
 static void finish(struct meter *meter)
@@ -198,6 +199,7 @@ void pressure_stop(struct meter *meter)
     pressure_interrupt(meter);
     timer_cancel(&meter->pressure.timer);
     forget(&meter->pressure, SAMPLE_UNKNOWN);
+    meter->pressure.paid_until = 0;
 }
 
 u64 pressure_walks(const struct meter *meter, u64 guest_cycles)
@@ -206,5 +208,7 @@ u64 pressure_walks(const struct meter *meter, u64 guest_cycles)
 
     if (!guest_cycles)
         return 0;
+    if (!probe_works(&meter->sampler->meters->probe, meter->mode))
+        return SAMPLE_UNKNOWN;
     return rate == SAMPLE_UNKNOWN ? rate : mul_div(guest_cycles, rate, RATE_CYCLES);
 }

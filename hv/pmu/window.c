@@ -62,14 +62,21 @@ static void reopen(struct timer *timer)
     open_window(meter);
 }
 
+static u64 span_events(const struct window *window)
+{
+    u64 events = 0;
+
+    for (unsigned event = 0; event < WATCHED_EVENTS; event++)
+        events += window->in_span[event];
+    return events;
+}
+
 static void close_window(struct meter *meter, u64 rest_cycles)
 {
     struct window *window = &meter->window;
-    u64 cycles = meter->cpu->guest_cycles - window->span_start, exits = 0;
+    u64 cycles = meter->cpu->guest_cycles - window->span_start;
 
-    for (unsigned event = 0; event < WATCHED_EVENTS; event++)
-        exits += window->in_span[event];
-    window->span_cycles = MAX(meter_guest_cycles(meter, cycles, exits), 1);
+    window->span_cycles = MAX(meter_guest_cycles(meter, cycles, span_events(window)), 1);
     window->guessed_until = meter->cpu->guest_cycles;
     set_watching(meter, false);
     timer_start(&window->reopen, meter_later(cycles_to_ns(rest_cycles)));
@@ -87,11 +94,12 @@ void sampler_saw(struct sampler_cpu *cpu, enum watched_event event)
     window->seen[event]++;
     window->in_span[event]++;
     window->quickest = MIN(window->quickest, handling);
-    if (++window->batch < BATCH_EVENTS)
+    /* A span that began in mid-batch may as yet be too short to give a rate. */
+    if (++window->batch < BATCH_EVENTS || span_events(window) < BATCH_EVENTS / 2)
         return;
 
     /* The quickest exit is one that nothing disturbed, and the way back is as long again. */
-    u64 cost = BATCH_EVENTS * (meter_exit_price(meter) + 2 * window->quickest);
+    u64 cost = window->batch * (meter_exit_price(meter) + 2 * window->quickest);
     /* With hardware counters there is no probe, and its share of the time is free. */
     u64 earned = clock_tsc() - window->batch_start;
     u64 owed = cost * (meter->counting ? METER_THRIFT / 2 : METER_THRIFT);

@@ -25,7 +25,7 @@ struct guest {
     u64 steps_per_fault; /* 0: none */
 };
 
-static const struct nested_format npt = {7, 7, PTE_ACCESSED, PTE_DIRTY, HUGE_PAGE_SIZE};
+static struct nested_format npt = {7, 7, PTE_ACCESSED, PTE_DIRTY, HUGE_PAGE_SIZE};
 
 static struct mmu mmu;
 static struct mmu_cpu mmu_cpu;
@@ -248,6 +248,18 @@ static void random_is_told_from_sequential_in_every_configuration(void **state)
     }
 }
 
+static void walks_are_unknown_where_the_nested_tables_have_no_accessed_bits(void **state)
+{
+    (void)state;
+    npt.accessed = 0;
+    boot(MODE_NESTED, 512 * MIB, 0, true);
+    npt.accessed = PTE_ACCESSED;
+    now += PERIOD * 3 / 4; /* halted, which alone would mean no walks */
+    run(&(struct guest){RANDOM, 200, 0}, 4);
+    shut_down();
+    assert_int_equal(samples, 0);
+}
+
 static void rare_faults_are_counted_exactly(void **state)
 {
     (void)state;
@@ -298,6 +310,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_is_told_from_sequential_in_every_configuration),
+        cmocka_unit_test(walks_are_unknown_where_the_nested_tables_have_no_accessed_bits),
         cmocka_unit_test(rare_faults_are_counted_exactly),
         cmocka_unit_test(frequent_faults_are_estimated_from_a_few),
         cmocka_unit_test(the_guests_own_fault_counter_is_believed),
