@@ -65,7 +65,7 @@ _TRAPS = {"boundary": 2.1, "seesaw": 2.3}
 
 
 def _mix(*phases: tuple[str, float]) -> Phases:
-    """Each phase takes its share of the two billion cycles."""
+    """Each phase takes its share of two billion cycles."""
     return Phases([(name, (_MMULOAD | _TRAPS)[name] * share) for name, share in phases])
 
 
@@ -81,8 +81,8 @@ BUILTIN: dict[str, Program | Phases] = {
     "randomaccess": Program(16384, hpcc.supply),
     "fft": Program(65536, hpcc.supply),
     "sqlite": Program(110_000, supplies.debian("sqlite3", "usr/bin/sqlite3")),
-    "mix-fork": _mix(("stride", 0.4), ("forkwait", 0.1), ("stride", 0.4), ("forkexec", 0.1)),
-    "mix-memory": _mix(("pagefault", 0.15), ("gups", 0.3), ("mprotect", 0.1), ("stride", 0.35)),
+    "mix-fork": _mix(("stride", 0.4), ("forkwait", 0.12), ("stride", 0.4), ("forkexec", 0.12)),
+    "mix-memory": _mix(("pagefault", 0.12), ("gups", 0.5), ("mprotect", 0.12), ("stride", 0.3)),
     **{name: _mix((name, 1)) for name in _TRAPS},
 }
 
