@@ -5,7 +5,7 @@ import json
 import pytest
 
 from penumbra_tool import cli
-from penumbra_tool.bench import reference, tables, traces, workloads
+from penumbra_tool.bench import reference, tables, traces, tuning, workloads
 from penumbra_tool.bench.figures import Estimate
 
 DSP = {"pf_upper": 5e-4, "pf_lower": 1e-5, "tlb_upper": 10, "tlb_lower": 0.1}
@@ -22,6 +22,11 @@ def write_trace(path, mode, walks, faults):
     sample |= {"instructions": 10**7, "walks": walks, "guest_faults": faults}
     path.write_text("".join(json.dumps(sample | {"time": n * 10**6}) + "\n" for n in range(1, 21)))
     return path
+
+
+def edit(folder, **changes):
+    path = folder / "results.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 @pytest.fixture
@@ -69,6 +74,29 @@ def test_tune_learns_thresholds_that_the_hypervisor_takes(results, capsys):
     assert "held out: right on 5 of 5" in lines
     (results / "tuned.cfg").write_text(f"[vm a]\nkernel = builtin\n{lines}")
     assert cli.main(["check", str(results / "tuned.cfg")]) == 0
+
+
+def test_tune_says_which_vcpus_the_thresholds_are_for(results, capsys):
+    edit(results, sampled={"cpus": 4, "cores": "leader"})
+    assert cli.main(["tune", str(results), "--policy", "dsp"]) == 0
+    assert capsys.readouterr().out.endswith("policy.cores = leader\n")
+
+
+def test_tune_names_the_policy_that_a_bench_lacks(results, capsys):
+    assert cli.main(["tune", str(results)]) == 2
+    assert "policies.dpms" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("counted", "time"), [(True, 4), (False, 6)])
+def test_a_switch_goes_on_from_the_same_point_of_the_work(counted, time):
+    """Each mode does one half of the work in two periods, and the other half in four."""
+    quick, slow = [{"period_ns": 1, "instructions": n} for n in (2, 1)]
+    samples = {"nested": [quick] * 2 + [slow] * 4, "shadow": [slow] * 4 + [quick] * 2}
+    courses = {mode: tuning.Course.of(6, taken, counted) for mode, taken in samples.items()}
+    verdicts = {"nested": ["stay"] + ["shadow"] * 5, "shadow": ["stay"] * 6}
+    example = tuning.Example("w", courses)
+    assert example.time(verdicts, "nested") == pytest.approx(time)
+    assert example.time(verdicts, "shadow") == pytest.approx(6)
 
 
 @pytest.mark.parametrize(("policy", "verdict"), [("dsp", "shadow"), ("dsp,tlb_upper=50", "stay")])

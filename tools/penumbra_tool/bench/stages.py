@@ -94,6 +94,8 @@ class PenumbraStage(Stage):
         # Parameters outlast a change of policy, so every run states all of its own.
         self._parameters = {name: self._command("policy", name)["parameters"] for name in POLICIES}
         self.facts = {"info": session.command("info"), "policies": self._parameters}
+        cores = self._parameters[self._policy].get("cores")  # that a held mode's trace adds up
+        self.facts["sampled"] = {"cpus": self._found.get("cpus"), "cores": cores}
         self._start_mode: str = self._found["mode"]
         if reuse and self._found["state"] == "running":
             self.shell.knock()

@@ -1,12 +1,14 @@
 """Fits a published policy's thresholds to the traces of workloads that were run in both modes.
 
 Every verdict comes from the hypervisor's own code. A workload is played by following, at each point
-of its progress, the trace of whichever mode the policy has chosen by then.
+of its progress, the trace of whichever mode the policy has chosen by then, at that trace's speed.
 """
 
 import random
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from statistics import fmean
 
 from ..records import Record
@@ -21,68 +23,95 @@ _FACTORS = sorted((10 ** (step / 2) for step in range(-6, 9)), key=lambda f: max
 _LEAST, _MOST = 1e-9, 1e9  # of a threshold
 _LEAPS, _ROUNDS = 60, 2
 _WORTHWHILE = 1e-4  # a smaller fall in the loss is no reason to leave the published value
-_TIE = 0.01  # modes that are this close are both right
+_TIE = 0.01  # a loss below this is always right
 _FEWEST_SAMPLES = 3
+_WHOLE = 0.9  # of a run's time, which a trace must cover for its instructions to place the samples
+
+
+@dataclass(frozen=True)
+class Course:
+    """A workload in one mode. Sample i does the work from marks[i] to marks[i + 1], out of 1."""
+
+    time: float
+    marks: Sequence[float]
+    shares: Sequence[float]  # of the time
+    samples: str  # as the replay program takes them
+
+    @classmethod
+    def of(cls, time: float, samples: Sequence[Record], counted: bool) -> "Course":
+        """Work is instructions if they were `counted`, and is otherwise taken to be even."""
+        periods = [sample.get("period_ns") or 1 for sample in samples]
+        done = [0, *accumulate([s["instructions"] for s in samples] if counted else periods)]
+        whole = sum(periods)
+        shares = [period / whole for period in periods]
+        return cls(time, [work / done[-1] for work in done], shares, traces.replay_input(samples))
 
 
 @dataclass(frozen=True)
 class Example:
     workload: str
-    time: dict[str, float]  # in each mode
-    samples: dict[str, str]  # of each mode, as the replay program takes them
+    courses: dict[str, Course]  # in each mode
 
     @property
-    def better(self) -> str:
-        return min(MODES, key=lambda mode: self.time[mode])
+    def best(self) -> float:
+        return min(course.time for course in self.courses.values())
 
     @property
     def penalty(self) -> float:
         """What the worse mode loses."""
-        return max(self.time.values()) / min(self.time.values()) - 1
+        return max(course.time for course in self.courses.values()) / self.best - 1
+
+    def time(self, verdicts: Mapping[str, Sequence[str]], mode: str) -> float:
+        """From a start in `mode`, with these verdicts on each mode's samples. Switches are free."""
+        time, index, ahead = 0.0, 0, 1.0  # ahead: how much of this sample is still to run
+        while index < len(verdicts[mode]):
+            course, verdict = self.courses[mode], verdicts[mode][index]
+            time += course.time * course.shares[index] * ahead
+            index, ahead = index + 1, 1.0
+            if verdict in MODES and (done := course.marks[index]) < 1:
+                mode, marks = verdict, self.courses[verdict].marks
+                index = bisect_right(marks, done) - 1
+                ahead = (marks[index + 1] - done) / (marks[index + 1] - marks[index])
+        return time
 
 
 @dataclass(frozen=True)
 class Outcome:
     example: Example
-    share: float  # of the work, done in the better mode
-
-    @property
-    def loss(self) -> float:
-        return (1 - self.share) * self.example.penalty
+    loss: float  # against the better mode; negative if switching beats it
 
     @property
     def is_right(self) -> bool:
-        return self.share > 0.5 or self.example.penalty < _TIE
+        return self.loss < max(self.example.penalty / 2, _TIE)
 
 
 def examples(results: Results) -> list[Example]:
     """The workloads that have no phases, and a trace in each held mode."""
     figures, found = Figures(results.runs), []
     for workload in figures.workloads:
-        time, samples = {}, {}
+        taken, counted = {}, True
         for mode in MODES:
             label = figures.label_of(mode) or ""
             runs = [run for run in figures.of(workload, label) if _is_usable(run)]
-            taken = traces.samples(traces.load(results.folder / runs[0]["trace"])) if runs else []
-            if len(taken) >= _FEWEST_SAMPLES:
-                time[mode] = fmean(run["time_ns"] for run in runs)
-                samples[mode] = traces.replay_input(taken)
-        if len(samples) == len(MODES):
-            found.append(Example(workload, time, samples))
+            samples = traces.samples(traces.load(results.folder / runs[0]["trace"])) if runs else []
+            if len(samples) >= _FEWEST_SAMPLES:
+                taken[mode] = fmean(run["time_ns"] for run in runs), samples
+                counted = counted and _counts_work(samples, runs[0]["time_ns"])
+        if len(taken) == len(MODES):
+            courses = {mode: Course.of(*taken[mode], counted) for mode in MODES}
+            found.append(Example(workload, courses))
     return found
 
 
 def _is_usable(run: Record) -> bool:
-    return bool(run["ok"] and "trace" in run and len(run.get("parts", ())) <= 1)
+    traced = run["ok"] and run.get("time_ns") and run.get("trace")
+    return bool(traced and len(run.get("parts", ())) <= 1)
 
 
-def _share(verdicts: Mapping[str, Sequence[str]], mode: str, better: str) -> float:
-    steps, spent = max(map(len, verdicts.values())), 0
-    for step in range(steps):
-        spent += mode == better
-        verdict = verdicts[mode][step * len(verdicts[mode]) // steps]
-        mode = verdict if verdict in MODES else mode
-    return spent / steps
+def _counts_work(samples: Sequence[Record], time: float) -> bool:
+    counts = [sample.get("instructions") for sample in samples]
+    covered: int = sum(sample.get("period_ns") or 0 for sample in samples)
+    return None not in counts and any(counts) and covered >= _WHOLE * time
 
 
 def _with(thresholds: Thresholds, key: str, value: float) -> Thresholds:
@@ -112,11 +141,11 @@ class Tuner:
         key = (example.workload, *words)
         if key not in self._outcomes:
             verdicts = {
-                mode: [verdict for verdict, _ in traces.replay(samples, self.policy, words)]
-                for mode, samples in example.samples.items()
+                mode: [verdict for verdict, _ in traces.replay(course.samples, self.policy, words)]
+                for mode, course in example.courses.items()
             }
-            share = fmean(_share(verdicts, mode, example.better) for mode in MODES)
-            self._outcomes[key] = Outcome(example, share)
+            time = fmean(example.time(verdicts, mode) for mode in MODES)
+            self._outcomes[key] = Outcome(example, time / example.best - 1)
         return self._outcomes[key]
 
     def fit(self, training: Sequence[Example]) -> Thresholds:
@@ -131,8 +160,7 @@ class Tuner:
 
         best = first_of_best([self.start, *self._steps(self.start), *self._leaps()])
         for _ in range(_ROUNDS):
-            if loss(best) > _WORTHWHILE:
-                best = first_of_best([best, *self._steps(best)])
+            best = first_of_best([best, *self._steps(best)])
         for key, value in self.start.items():  # undo each change that buys nothing
             best = first_of_best([_with(best, key, value), best])
         return best

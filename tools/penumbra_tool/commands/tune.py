@@ -7,8 +7,9 @@ from statistics import fmean
 
 from ..bench import tuning
 from ..bench.results import Results
-from ..bench.tuning import Outcome, Tuner
-from ..errors import ToolError
+from ..bench.tuning import Outcome, Thresholds, Tuner
+from ..errors import ToolError, UsageError, say
+from ..records import Record
 
 EXAMPLES = """\
 penumbra tune results
@@ -35,28 +36,47 @@ def _score(title: str, outcomes: Sequence[Outcome]) -> str:
     right = sum(outcome.is_right for outcome in outcomes)
     wrong = ", ".join(outcome.example.workload for outcome in outcomes if not outcome.is_right)
     text = f"#   {title}: right on {right} of {len(outcomes)} ({right / len(outcomes):.0%}),"
-    return f"{text} predicted loss {_loss(outcomes):.1%}" + f"; wrong on {wrong}" * bool(wrong)
+    return f"{text} predicted loss {_loss(outcomes):+.1%}" + f"; wrong on {wrong}" * bool(wrong)
+
+
+def _lines(tuner: Tuner, fitted: Thresholds, document: Record) -> list[str]:
+    """Thresholds fit the counts of those vCPUs that the traces added up, and no others."""
+    lines = [f"policy = {tuner.policy}"]
+    lines += [f"policy.{key} = {tuning.spell(value)}" for key, value in fitted.items()]
+    sampled = document.get("sampled") or {}
+    own = document["policies"][tuner.policy].get("cores")
+    if (sampled.get("cpus") or 1) > 1 and sampled.get("cores") not in (None, own):
+        lines.append(f"policy.cores = {sampled['cores']}")
+    return lines
 
 
 def main(arguments: argparse.Namespace) -> int:
     results = Results.load(arguments.folder)
-    examples, parameters = tuning.examples(results), results.document.get("policies")
-    if len(examples) < 2 or not parameters:
+    examples, document = tuning.examples(results), results.document
+    if len(examples) < 2:
         raise ToolError(
             "tuning needs two or more workloads without phases, each traced for some periods under"
             f" --config nested and --config shadow; {arguments.folder} has {len(examples)}"
         )
-    names = [arguments.policy] if arguments.policy else _POLICIES
-    tuners = [Tuner(name, parameters[name]) for name in names]
-    held_out = {tuner: tuner.held_out(examples) for tuner in tuners}
-    print(f"# Fitted to {len(examples)} workloads; timing: {results.document['timing']}.")
+    tuners, held_out = [], {}
+    for name in [arguments.policy] if arguments.policy else _POLICIES:
+        if not (parameters := (document.get("policies") or {}).get(name)):
+            raise UsageError(f"{arguments.folder} has no policies.{name} to start from")
+        tuners.append(Tuner(name, parameters))
+    for tuner in tuners:
+        say(f"fitting {tuner.policy} without each of {len(examples)} workloads in turn")
+        held_out[tuner] = tuner.held_out(examples)
+
+    print(f"# Fitted to {len(examples)} workloads; timing: {document['timing']}.")
     for rank, tuner in enumerate(sorted(tuners, key=lambda tuner: _loss(held_out[tuner]))):
-        fitted, prefix = tuner.fit(examples), "# " * bool(rank)
+        fitted = tuner.fit(examples)
+        untuned = [tuner.play(example, tuner.start) for example in examples]
         print(f"\n# Accuracy of {tuner.policy}")
-        print(_score("untuned", [tuner.play(example, tuner.start) for example in examples]))
+        print(_score("untuned", untuned))
         print(_score("on the workloads fitted", [tuner.play(e, fitted) for e in examples]))
         print(_score("on each workload when held out", held_out[tuner]))
-        print(f"{prefix}policy = {tuner.policy}")
-        for key, value in fitted.items():
-            print(f"{prefix}policy.{key} = {tuning.spell(value)}")
+        if _loss(held_out[tuner]) > _loss(untuned):
+            print("#   The untuned thresholds did better on the workloads held out.")
+        for line in _lines(tuner, fitted, document):
+            print("# " * bool(rank) + line)
     return 0
