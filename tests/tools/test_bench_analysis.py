@@ -5,8 +5,9 @@ import json
 import pytest
 
 from penumbra_tool import cli
-from penumbra_tool.bench import reference, tables, traces, tuning, workloads
-from penumbra_tool.bench.figures import Estimate
+from penumbra_tool.bench import charts, reference, tables, traces, tuning, workloads
+from penumbra_tool.bench.figures import Estimate, Figures
+from penumbra_tool.bench.results import Results
 
 DSP = {"pf_upper": 5e-4, "pf_lower": 1e-5, "tlb_upper": 10, "tlb_lower": 0.1}
 DSP |= {"ratio_upper": 2e-5, "ratio_lower": 1.5e-5, "cores": "all"}
@@ -47,6 +48,18 @@ def test_the_interval_is_students():
     estimate = Estimate.of([9, 10, 11])
     assert (estimate.mean, estimate.margin) == (10, pytest.approx(1.686, abs=0.001))
     assert Estimate.of([9]).margin is None
+
+
+def test_a_policy_is_not_its_own_baseline_where_the_fixed_modes_failed():
+    runs = [run("w", "nested", None) | {"ok": False, "status": "crash"}, run("w", "dsp", 5)]
+    assert Figures(runs).relative("w", "dsp") is None
+    assert Figures(runs[1:]).relative("w", "dsp").mean == 1
+
+
+def test_long_names_that_look_alike_keep_their_own_rows(results):
+    runs = Results.load(results).runs
+    edit(results, runs=[r | {"workload": f"{'a' * 50}{r['workload']}{'z' * 50}"} for r in runs])
+    assert len(charts.timelines(Results.load(results))) == len(runs)
 
 
 def test_what_shadow_adds_is_set_against_kvm():
@@ -122,6 +135,43 @@ def test_other_files_are_refused(tmp_path, capsys, command, content):
     (tmp_path / "results.json").write_text(content)
     assert cli.main([*command, str(tmp_path / "results.json")]) == 2
     assert "results.json" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("time_ns", float("nan")),
+        ("time_ns", -1),
+        ("time_ns", None),
+        ("exits", "many"),
+        ("trace", 5),
+        ("start_mode", "other"),
+        ("mode_ns", {"nested": None}),
+        ("stats", {"exits_by_reason": []}),
+    ],
+)
+def test_a_damaged_run_is_named(results, capsys, field, value):
+    edit(results, runs=[run("a", "nested", 1), run("a", "shadow", 1) | {field: value}])
+    assert cli.main(["report", str(results)]) == 2
+    assert f"runs[1].{field}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"type": "sample", "mode": "nested", "walks": "12"},
+        {"type": "sample", "mode": "\ud800"},
+        {"type": "sample", "mode": "nested", "time": None},
+        {"type": "switch", "time": 1},
+    ],
+)
+def test_a_damaged_trace_is_named_with_its_line(results, capsys, record):
+    with (results / "0-nested").open("a") as trace:
+        print(json.dumps(record), file=trace)
+    for command in (["tune", results], ["replay", "--policy=dsp", results / "0-nested"]):
+        assert cli.main(list(map(str, command))) == 2
+        assert "0-nested:21: " in capsys.readouterr().err
+    assert len(charts.timelines(Results.load(results))) == 9
 
 
 @pytest.mark.parametrize("name", workloads.GROUPS["programs"])

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import ToolError
+from ..errors import ToolError, UsageError, say
 from ..records import Record
 from . import traces
 from .figures import Figures
@@ -29,17 +29,25 @@ _STYLE = {
     "svg.hashsalt": "penumbra",
     "pdf.fonttype": 42,
 }
+_BACKING = {"facecolor": "white", "linewidth": 0, "pad": 0.5}  # hides a line behind a figure
 _WIDTH, _ROW = 9.0, 0.19  # inches
 _LONGEST_NAME = 40
-_SERIES = {"walks": "#333333", "guest_faults": "#009e73", "exits": "#d55e00"}
+_SERIES = {
+    "walks": "#333333",
+    "guest_faults": "#009e73",
+    "cr3_loads": "#cc79a7",
+    "exits": "#d55e00",
+}
 _MOST_NUMBERED = 30  # switches on a timeline
 
 Axes = Any  # matplotlib's, which is imported only when a chart is drawn
+Groups = dict[tuple[str, str], list[Record]]  # runs, by workload and label
 
 
 def _plain(text: str) -> str:
     """matplotlib reads dollars as mathematics, and hides a label that starts with an underscore."""
-    short = text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 3] + "..."
+    half = (_LONGEST_NAME - 3) // 2  # names in a series often differ only at their ends
+    short = text if len(text) <= _LONGEST_NAME else f"{text[:half]}...{text[-half:]}"
     printable = "".join(c if c.isprintable() else "?" for c in short)
     return " " * printable.startswith("_") + printable.replace("$", r"\$")
 
@@ -56,8 +64,9 @@ class Chart:
             axes = figure.subplots()
             self.draw(axes)
             note = f"timing: {document['timing']}, on {_plain(str(document.get('machine')))}"
-            axes.set_title(f"{self.title}\n", loc="left", fontweight="bold")
-            axes.text(0, 1.01, note, transform=axes.transAxes, va="bottom", color="#555555")
+            axes.set_title(self.title, loc="left", fontweight="bold", pad=20)
+            above = {"xycoords": "axes fraction", "textcoords": "offset points"}
+            axes.annotate(note, (0, 1), (0, 6), color="#555555", **above)
             if axes.get_legend_handles_labels()[0]:
                 axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
             file = io.BytesIO()
@@ -104,7 +113,7 @@ def _times(figures: Figures) -> Chart:
             error = margins if any(margins) else None
             bars = axes.barh(list(rows), means, thickness, xerr=error, color=colour)
             bars.set_label(_plain(label))
-            axes.bar_label(bars, fmt="%.3f", padding=3, fontsize=7)
+            axes.bar_label(bars, fmt="%.3f", padding=3, fontsize=7, bbox=_BACKING)
         axes.axvline(1, color="#555555", linewidth=0.6, zorder=0)
         axes.margins(x=0.08)
         axes.set_xlim(left=0)
@@ -116,10 +125,10 @@ def _times(figures: Figures) -> Chart:
     return Chart("times", f"Time relative to {baseline_name(figures)}", _height(rows), draw)
 
 
-def _groups(figures: Figures, wanted: Callable[[Record], object]) -> dict[str, list[Record]]:
-    """The successful runs that are wanted, under the name of their workload and configuration."""
+def _groups(figures: Figures, wanted: Callable[[Record], object]) -> Groups:
+    """The successful runs that are wanted."""
     return {
-        f"{_plain(workload)}, {_plain(label)}": runs
+        (workload, label): runs
         for workload in figures.workloads
         for label in figures.labels
         if (runs := [run for run in figures.of(workload, label) if run["ok"] and wanted(run)])
@@ -130,26 +139,26 @@ def _total(counts: Iterator[Record]) -> Counter[str]:
     return sum(map(Counter, counts), Counter())
 
 
-def _stack(axes: Axes, rows: dict[str, Counter[str]], colours: dict[str, str]) -> None:
+def _stack(axes: Axes, rows: dict[tuple[str, str], Counter[str]], colours: dict[str, str]) -> None:
     """Bars of 100% each."""
     left = [0.0] * len(rows)
     for key, colour in colours.items():
         shares = [100 * counts[key] / (counts.total() or 1) for counts in rows.values()]
         axes.barh(range(len(rows)), shares, left=left, color=colour, label=_plain(key))
         left = [start + share for start, share in zip(left, shares, strict=True)]
-    axes.set_xlim(0, 120)
+    axes.set_xlim(0, 128)
     axes.set_xticks(range(0, 101, 25), [f"{share}%" for share in range(0, 101, 25)])
     axes.spines["bottom"].set_bounds(0, 100)
-    _name_rows(axes, list(rows))
+    _name_rows(axes, [", ".join(map(_plain, names)) for names in rows])
 
 
-def _note_rows(axes: Axes, groups: dict[str, list[Record]], key: str) -> None:
+def _note_rows(axes: Axes, groups: Groups, key: str) -> None:
     for row, runs in enumerate(groups.values()):
         mean = sum(run.get(key) or 0 for run in runs) / len(runs)
         axes.text(101, row, f"{key}: {mean:,.0f}", va="center", fontsize=8)
 
 
-def _modes(groups: dict[str, list[Record]]) -> Chart:
+def _modes(groups: Groups) -> Chart:
     def draw(axes: Axes) -> None:
         rows = {name: _total(run["mode_ns"] for run in runs) for name, runs in groups.items()}
         _stack(axes, rows, _MODE_COLOURS)
@@ -158,7 +167,7 @@ def _modes(groups: dict[str, list[Record]]) -> Chart:
     return Chart("modes", "Share of time in each mode", _height(len(groups)), draw)
 
 
-def _exits(groups: dict[str, list[Record]]) -> Chart:
+def _exits(groups: Groups) -> Chart:
     def draw(axes: Axes) -> None:
         rows = {
             name: _total(run["stats"]["exits_by_reason"] for run in runs)
@@ -181,7 +190,7 @@ def _may_switch(run: Record) -> bool:
 def overview(figures: Figures) -> list[Chart]:
     shares = _groups(figures, lambda run: run.get("mode_ns") and _may_switch(run))
     shares = shares or _groups(figures, lambda run: run.get("mode_ns"))
-    exits = _groups(figures, lambda run: run.get("stats"))
+    exits = _groups(figures, lambda run: run.get("stats", {}).get("exits_by_reason"))
     charts = [_times(figures)] if any(map(figures.baseline, figures.workloads)) else []
     return charts + [_modes(shares)] * bool(shares) + [_exits(exits)] * bool(exits)
 
@@ -200,16 +209,15 @@ class Timeline:
         return Chart(f"timeline-{number}", title, 2.7, self._draw)
 
     def _draw(self, axes: Axes) -> None:
-        named = set()
+        for mode in (mode for mode in MODES if any(stay.mode == mode for stay in self.stays)):
+            axes.axvspan(0, 0, color=_MODE_COLOURS[mode], alpha=0.2, lw=0, label=mode)
         for number, stay in enumerate(self.stays):
             start, end = self.milliseconds(stay.start), self.milliseconds(stay.end)
-            label = None if stay.mode in named else stay.mode
-            named.add(stay.mode)
-            axes.axvspan(start, end, color=_MODE_COLOURS[stay.mode], alpha=0.2, lw=0, label=label)
+            axes.axvspan(start, end, color=_MODE_COLOURS[stay.mode], alpha=0.2, lw=0)
             if 0 < number <= _MOST_NUMBERED:
                 axes.axvline(start, color="#555555", linewidth=0.6)
                 place = {"transform": axes.get_xaxis_transform(), "va": "top", "fontsize": 8}
-                axes.text(start, 0.99 - 0.08 * (number % 2), f" {number}", **place)
+                axes.text(start, 0.99 - 0.08 * (number % 2), f"\u00a0{number}", **place)
         for key, colour in _SERIES.items():
             known = [sample for sample in self.samples if sample.get(key) is not None]
             times = [self.milliseconds(traces.moment(sample)) for sample in known]
@@ -227,13 +235,20 @@ def timelines(results: Results) -> list[Timeline]:
     """The first successful run of each workload under each policy, or else in each held mode."""
 
     def is_traced(run: Record) -> bool:
-        return "trace" in run and (results.folder / run["trace"]).is_file()
+        whole = "trace" in run and "start_mode" in run and run.get("time_ns")
+        # The switches of `flip` are not recorded, so its modes cannot be drawn.
+        flips = run.get("settings", {}).get("flip", "off") != "off"
+        return bool(whole) and not flips and (results.folder / run["trace"]).is_file()
 
     figures, found = Figures(results.runs), []
     groups = _groups(figures, lambda run: is_traced(run) and _may_switch(run))
     for run, *_ in (groups or _groups(figures, is_traced)).values():
-        trace = traces.load(results.folder / run["trace"])
-        if trace and run["time_ns"]:
+        try:
+            trace = [r for r in traces.load(results.folder / run["trace"]) if "time" in r]
+        except UsageError as error:
+            say(f"a timeline is left out: {error}")
+            continue
+        if trace:
             start = run.get("started_ns", traces.moment(trace[0]))
             stays = traces.stays(trace, run["start_mode"], start, start + run["time_ns"])
             found.append(Timeline(run, traces.samples(trace), stays))

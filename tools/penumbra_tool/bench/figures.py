@@ -60,12 +60,10 @@ class Figures:
         return min(runs, key=lambda run: len(run.get("settings", ())))["label"] if runs else None
 
     def baseline(self, workload: str) -> Estimate | None:
-        """The better fixed mode or, if neither was measured, the fastest configuration."""
-        for labels in (filter(None, map(self.label_of, ("nested", "shadow"))), self.labels):
-            times = [time for label in labels if (time := self.estimate(workload, label))]
-            if times:
-                return min(times, key=lambda time: time.mean)
-        return None
+        """The better fixed mode or, in a bench that has neither, the fastest configuration."""
+        labels = list(filter(None, map(self.label_of, ("nested", "shadow")))) or self.labels
+        times = [time for label in labels if (time := self.estimate(workload, label))]
+        return min(times, key=lambda time: time.mean, default=None)
 
     def relative(self, workload: str, label: str) -> Estimate | None:
         time, baseline = self.estimate(workload, label), self.baseline(workload)

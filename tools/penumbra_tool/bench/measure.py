@@ -14,6 +14,7 @@ from .variants import ACTIVITIES, MODES, Variant
 from .workloads import Workload
 
 _OUTPUT_LINES = 40  # kept with a run; the console's log has more
+_RESULT = r"RESULT name=(\S+) ops=([1-9]\d{0,18}) ns=(\d{1,19})(?!\d)"  # as 64 bits can hold
 
 
 def parts(lines: Sequence[Line]) -> list[Record]:
@@ -22,7 +23,7 @@ def parts(lines: Sequence[Line]) -> list[Record]:
     for line in lines:
         if mark := re.match(r"(BEGIN|END) name=", line.text):
             exits[mark[1]] = line.exits
-        elif result := re.match(r"RESULT name=(\S+) ops=([1-9]\d*) ns=(\d+)", line.text):
+        elif result := re.match(_RESULT, line.text):
             part = {"name": result[1], "ops": int(result[2]), "ns": int(result[3])}
             found.append(part | {"exits": difference(exits.get("BEGIN"), exits.get("END"))})
             exits = {}

@@ -1,13 +1,13 @@
 """report.html: one file, with no scripts and nothing to fetch. All text in it is escaped."""
 
+import html
 from collections.abc import Iterator, Sequence
-from html import escape
 
 from ..errors import ToolError, say
 from ..records import Record
 from . import charts, tables
 from .figures import Figures
-from .results import Results
+from .results import Results, plain
 from .tables import Table
 
 FILE_NAME = "report.html"
@@ -30,9 +30,10 @@ svg { width: 100%; height: auto; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 caption { text-align: left; font-weight: bold; white-space: nowrap; }
 th, td { padding: .15rem .7rem; border-bottom: 1px solid #e4e4e4; text-align: right;
-         vertical-align: top; }
-th:first-child, td:first-child { text-align: left; padding-left: 0; }
-.words th, .words td { text-align: left; white-space: pre-wrap; overflow-wrap: break-word; }
+         vertical-align: top; white-space: nowrap; }
+th:first-child, td:first-child { text-align: left; padding-left: 0; white-space: normal; }
+.words th, .words td { text-align: left; white-space: pre-wrap; overflow-wrap: break-word;
+                       max-width: 44rem; }
 .note { background: #fff6e0; border-left: 4px solid #e69f00; padding: .5rem 1rem; }
 pre { white-space: pre-wrap; overflow-wrap: anywhere; margin: .3rem 0 1rem; }
 summary { cursor: pointer; }
@@ -46,6 +47,10 @@ _MEANINGS = {
     "emulated": "Times are an emulator's, and do not predict a real processor's.",
     "modelled": "Times come from a cost model of a processor; they were not measured on one.",
 }
+
+
+def escape(text: str) -> str:
+    return html.escape(plain(text))
 
 
 def _table(table: Table, style: str = "") -> str:
@@ -95,6 +100,20 @@ def _provenance(document: Record) -> Table:
     return Table("", [["what", "value"], *rows])
 
 
+def _definitions(document: Record) -> Iterator[Table]:
+    """What the names on the charts stand for."""
+
+    def spelt(config: Record) -> str:
+        settings = (f"{key}={value}" for key, value in config.get("settings", {}).items())
+        return ",".join([str(config.get("config")), *settings])
+
+    if rows := [[label, spelt(config)] for label, config in document.get("configs", {}).items()]:
+        yield Table("Configurations", [["label", "means"], *rows])
+    keys, workloads = ["command", "check"], document.get("workloads", {}).items()
+    if rows := [[name, *(str(each.get(key) or "") for key in keys)] for name, each in workloads]:
+        yield Table("Workloads", [["workload", *keys], *rows])
+
+
 def _outputs(runs: Sequence[Record]) -> Iterator[str]:
     for run in (run for run in runs if run.get("output")):
         title = f"{run['workload']}, {run['label']}, repeat {run['repeat']}: {run['status']}"
@@ -115,6 +134,7 @@ def _sections(results: Results) -> Iterator[str]:
         yield _switches(timeline)
     yield "<h2>Machine, versions and command</h2>"
     yield _table(_provenance(document), "words")
+    yield from (_table(table, "words") for table in _definitions(document))
     yield "<details><summary>The end of each run's output</summary>"
     yield from _outputs(runs)
     yield "</details>"

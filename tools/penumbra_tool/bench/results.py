@@ -10,6 +10,8 @@ from pathlib import Path
 
 from ..errors import UsageError
 from ..records import Record
+from .shapes import NULL, NUMBER, misfit
+from .variants import MODES
 
 SCHEMA = 1
 FILE_NAME = "results.json"
@@ -17,13 +19,32 @@ COLUMNS = (
     *("workload", "config", "label", "repeat", "attempt", "status", "ok", "time_ns", "exits"),
     *("switches", "ops", "part_ns", "part_exits", "ns_per_op", "exits_per_op", "detail"),
 )
-_RUN_TYPES = {
-    "workload": str,
-    "config": str,
-    "label": str,
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_ESSENTIALS = ("workload", "config", "label", "repeat", "ok", "status")
+_FIGURES = ("time_ns", "exits", "switches", "ops", "ns_per_op", "exits_per_op")
+_RUN = {
+    **dict.fromkeys(("workload", "config", "label", "status", "trace", "output"), str),
+    **dict.fromkeys(_FIGURES, (NUMBER, NULL)),
     "repeat": int,
     "ok": bool,
-    "status": str,
+    "settings": dict,
+    "parts": list,
+    "start_mode": set(MODES),
+    "started_ns": NUMBER,
+    "mode_ns": {"*": NUMBER},
+    "ticks": {"*": NUMBER},
+    "stats": {"exits_by_reason": {"*": NUMBER}},
+}
+_DOCUMENT = {
+    "timing": str,
+    "runs": [_RUN],
+    "info": (dict, NULL),
+    "setup": dict,
+    "resumed": [str],
+    "workloads": {"*": dict},
+    "configs": {"*": {"settings": dict}},
+    "policies": {"*": {"*": (NUMBER, str)}},
+    "sampled": {"cpus": (NUMBER, NULL), "cores": ({"all", "leader"}, NULL)},
 }
 
 
@@ -36,19 +57,29 @@ def write_whole(path: Path, text: str) -> None:
     partial.replace(path)
 
 
+def plain(text: str) -> str:
+    """Control characters spelt out, so that none can act on a terminal or reorder other text."""
+    return _CONTROLS.sub(lambda found: ascii(found[0]).strip("'"), text)
+
+
 def _cell(value: object) -> object:
     """A spreadsheet must not take a name, or a guest's words, for a formula."""
     if isinstance(value, bool):
         return str(value).lower()
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
+    if not isinstance(value, str):
+        return value
+    return "'" * bool(re.match(r"\s*[=+\-@]", value)) + plain(value)
 
 
-def _is_run(run: object) -> bool:
-    return (
-        isinstance(run, dict)
-        and all(isinstance(run.get(key), kind) for key, kind in _RUN_TYPES.items())
-        and (not run["ok"] or "ticks" in run or isinstance(run.get("time_ns"), int | float))
-    )
+def _damage(document: Record) -> str | None:
+    if path := misfit(document, _DOCUMENT):
+        return f"{path} has an impossible value"
+    lacking = [key for key in ("timing", "runs") if key not in document]
+    for index, run in enumerate(document.get("runs", ())):
+        lacking += [f"runs[{index}].{key}" for key in _ESSENTIALS if key not in run]
+        if run.get("ok") and "ticks" not in run and run.get("time_ns") is None:
+            lacking.append(f"runs[{index}].time_ns")
+    return f"it lacks {lacking[0]}" if lacking else None
 
 
 @dataclass
@@ -63,13 +94,12 @@ class Results:
             document = json.loads(path.read_bytes())
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise UsageError(f"{path} is not JSON: {error}") from None
         if not isinstance(document, dict) or document.get("schema") != SCHEMA:
             raise UsageError(f"{path} is not the results of `penumbra bench` in schema {SCHEMA}")
-        runs = document.get("runs")
-        if not isinstance(runs, list) or not all(map(_is_run, runs)) or "timing" not in document:
-            raise UsageError(f"{path} is damaged: it lacks `timing`, or some of a run's fields")
+        if damage := _damage(document):
+            raise UsageError(f"{path} is damaged: {damage}")
         return cls(path.parent, document)
 
     @property

@@ -7,6 +7,7 @@ from lab.machine import MODELLED_HZ
 
 from ..records import Record
 from .figures import Estimate, Figures
+from .results import plain
 from .workloads import NANO
 
 _MISSING = "-"
@@ -32,10 +33,11 @@ class Table:
     rows: Sequence[Sequence[str]]  # the headings first
 
     def text(self) -> str:
-        widths = [max(map(len, column)) for column in zip(*self.rows, strict=True)]
+        rows = [list(map(plain, row)) for row in self.rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-            for row in self.rows
+            for row in rows
         ]
         return "\n".join([self.title, *lines, ""])
 

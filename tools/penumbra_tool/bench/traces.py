@@ -8,8 +8,19 @@ from pathlib import Path
 from .. import records, tree
 from ..errors import UsageError
 from ..records import Record
+from .shapes import NULL, NUMBER, misfit
+from .variants import MODES
 
 KINDS = ("sample", "switch", "dropped")
+_COUNTS = ("period_ns", "instructions", "cycles", "walks", "guest_faults", "cr3_loads", "exits")
+_RECORD = {
+    **dict.fromkeys((*_COUNTS, "invalidations"), (NUMBER, NULL)),
+    **dict.fromkeys(("time", "late_ns"), NUMBER),
+    "mode": set(MODES),
+    "to": set(MODES),
+    "reason": str,
+}
+_ESSENTIALS = {"sample": ("mode",), "switch": ("to", "reason")}
 
 
 def moment(record: Record) -> int:
@@ -48,7 +59,18 @@ def load(path: Path) -> list[Record]:
         lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    return [r for r in map(records.parse, lines) if r and r["type"] in KINDS]
+    except ValueError as error:  # no file can have such a name
+        raise UsageError(f"cannot read {str(path)!r}: {error}") from None
+    found = []
+    for number, record in enumerate(map(records.parse, lines), 1):
+        if not record or record["type"] not in KINDS:
+            continue
+        if field := misfit(record, _RECORD):
+            raise UsageError(f"{path}:{number}: {field} has an impossible value")
+        for field in (key for key in _ESSENTIALS.get(record["type"], ()) if key not in record):
+            raise UsageError(f"{path}:{number}: this {record['type']} lacks {field}")
+        found.append(record)
+    return found
 
 
 def samples(trace: Iterable[Record]) -> list[Record]:

@@ -118,10 +118,11 @@ def _with(thresholds: Thresholds, key: str, value: float) -> Thresholds:
     """An upper threshold pushes its lower one down if need be, and the other way round."""
     changed = {**thresholds, key: value}
     name, _, end = key.rpartition("_")
-    if end == "upper":
-        changed[f"{name}_lower"] = min(value, changed[f"{name}_lower"])
-    elif end == "lower":
-        changed[f"{name}_upper"] = max(value, changed[f"{name}_upper"])
+    lower, upper = f"{name}_lower", f"{name}_upper"
+    if end == "upper" and lower in changed:
+        changed[lower] = min(value, changed[lower])
+    elif end == "lower" and upper in changed:
+        changed[upper] = max(value, changed[upper])
     return changed
 
 

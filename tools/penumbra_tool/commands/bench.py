@@ -64,9 +64,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _conclude(results: Results) -> None:
     results.document["summary"] = Figures(results.runs).summary()
     results.save()
-    for table in tables.summary(results.runs, results.document):
-        print(table.text())
     write_whole(results.folder / page.FILE_NAME, page.render([results]))
+    for table in tables.summary(results.runs, results.document):  # whose reader may be gone
+        print(table.text())
     say(f"the report is {results.folder / page.FILE_NAME}")
 
 

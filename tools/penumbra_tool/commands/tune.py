@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from ..bench import tuning
-from ..bench.results import Results
+from ..bench.results import Results, plain
 from ..bench.tuning import Outcome, Thresholds, Tuner
 from ..errors import ToolError, UsageError, say
 from ..records import Record
@@ -34,7 +34,7 @@ def _loss(outcomes: Sequence[Outcome]) -> float:
 
 def _score(title: str, outcomes: Sequence[Outcome]) -> str:
     right = sum(outcome.is_right for outcome in outcomes)
-    wrong = ", ".join(outcome.example.workload for outcome in outcomes if not outcome.is_right)
+    wrong = plain(", ".join(o.example.workload for o in outcomes if not o.is_right))
     text = f"#   {title}: right on {right} of {len(outcomes)} ({right / len(outcomes):.0%}),"
     return f"{text} predicted loss {_loss(outcomes):+.1%}" + f"; wrong on {wrong}" * bool(wrong)
 
