@@ -3,13 +3,15 @@
 import csv
 import json
 import shlex
+from contextlib import contextmanager
 
 import pytest
 
 import fake_host
 from penumbra_tool import cli, launch
 from penumbra_tool.bench import shell, stages
-from penumbra_tool.bench.progress import Progress
+from penumbra_tool.bench.progress import Progress, duration
+from penumbra_tool.errors import HostLostError
 
 
 class Bench:
@@ -85,6 +87,30 @@ def test_every_failure_is_recorded_and_the_rest_go_on(bench):
     assert bench.runs[0]["detail"] == "the command ended with status 3. no luck"
     dumps = [json.loads((bench.out / run["dump"]).read_text()) for run in bench.runs[2:4]]
     assert [dump["state"] for dump in dumps] == ["running", "crashed"]
+
+
+def test_a_missing_flush_counts_against_every_run_of_its_boot(bench, monkeypatch):
+    boot = launch.boot
+
+    @contextmanager
+    def alarmed(request, copies):
+        with boot(request, copies) as session:
+            yield session
+        raise HostLostError("a stale translation")
+
+    monkeypatch.setattr(launch, "boot", alarmed)
+    assert bench("--config shadow --command a=true --command b=true --command c=false") == 1
+    assert bench.column("status") == ["wrong", "wrong", "failed"]
+    assert all("a stale translation" in run["detail"] for run in bench.runs)
+
+
+def test_a_32_bit_guest_has_every_workload_of_mmuload(bench):
+    words = "--set kernel=builtin:686 --workload traps --scale 0.0001 --config nested"
+    assert bench(words) == 0
+
+
+def test_a_duration_has_no_exponent():
+    assert list(map(duration, (999.7e-6, 0.9997, 0.25))) == ["1 ms", "1 s", "250 ms"]
 
 
 def test_a_result_outlives_a_dropped_line(bench):
@@ -171,6 +197,17 @@ def test_names_and_output_stay_plain_text(bench):
     assert page.count("<svg") == page.count("timing: emulated") == 3
     with (bench.out / "results.csv").open() as file:
         assert next(csv.DictReader(file))["workload"] == f"'{name}"
+
+
+def test_control_characters_and_absurd_figures_from_a_guest_do_no_harm(bench):
+    command = f"a\u202e=echo RESULT name=a ops=1 ns={'9' * 400}"
+    check = "a\u202e=printf 'x\\033[2J\\000y'; false"
+    assert bench("--config nested --command", command, "--check", check) == 1
+    assert bench.column("status", "parts") == ["wrong []"]
+    for name in ("results.csv", "report.html"):
+        text = (bench.out / name).read_text()
+        assert "a\\u202e" in text
+        assert not set(text) & set("\0\033\u202e")
 
 
 @pytest.mark.parametrize(

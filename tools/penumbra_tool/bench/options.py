@@ -73,7 +73,7 @@ def _guest_runs(request: GuestRequest, joins: bool) -> Sequence[str]:
     if not flavour:
         return []
     if joins or flavour.archive.architecture != "amd64":
-        return [*workloads.GROUPS["micro"], *workloads.GROUPS["mixes"]]
+        return [name for name in workloads.BUILTIN if name not in workloads.GROUPS["programs"]]
     return [*workloads.BUILTIN, workloads.NANO.name]
 
 

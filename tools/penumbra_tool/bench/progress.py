@@ -12,8 +12,8 @@ from ..transcript import visible
 
 def duration(seconds: float) -> str:
     for limit, size, unit in (
-        (1e-3, 1e-6, "us"),
-        (1, 1e-3, "ms"),
+        (999.5e-6, 1e-6, "us"),  # more would round to four digits
+        (999.5e-3, 1e-3, "ms"),
         (120, 1, "s"),
         (7200, 60, "min"),
     ):

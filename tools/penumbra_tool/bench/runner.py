@@ -79,7 +79,7 @@ class Runner:
         self._machine = ExitStack()
         self._stage: Stage | None = None
         self._key: object = None
-        self._last: Record | None = None  # the latest run on this machine
+        self._runs: list[Record] = []  # since this machine booted
 
     def run(self) -> None:
         tasks = [task for task in self._plan.tasks() if not self._is_done(task)]
@@ -126,7 +126,8 @@ class Runner:
             if measurement.dump:
                 run["dump"] = results.attach("dump", run, json.dumps(measurement.dump, indent=1))
         results.runs.append(run | {"wall_s": round(time.monotonic() - started, 1)})
-        self._last = results.runs[-1] if stage else None
+        if stage:
+            self._runs.append(results.runs[-1])
         results.save()
         if not usable:
             self._power_off()
@@ -149,14 +150,22 @@ class Runner:
         return self._stage
 
     def _power_off(self) -> None:
-        """The lab machine gives its verdict on the hypervisor's TLB flushes only as it ends."""
-        last, self._stage, self._last = self._last, None, None
+        """The lab machine gives its verdict on the hypervisor's TLB flushes only as it ends.
+
+        It does not say which run lacked one, so none of them can be trusted.
+        """
+        runs, self._stage, self._runs = self._runs, None, []
         try:
             self._machine.close()
         except HostLostError as error:
-            if last and last["ok"]:
-                last |= {"ok": False, "status": "wrong", "detail": str(error)}
-                self._results.save()
+            detail = f"in one of the {len(runs)} runs of this boot: {error}"
+            say(f"the last {len(runs)} runs do not count: {error}")
+            for run in runs:
+                if run["ok"]:
+                    run |= {"ok": False, "status": "wrong", "detail": detail}
+                else:
+                    run["detail"] += f"; {detail}"
+            self._results.save()
 
     @contextmanager
     def _boot(self, task: Task) -> Iterator[Stage]:
