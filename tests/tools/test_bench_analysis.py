@@ -100,16 +100,22 @@ def test_tune_names_the_policy_that_a_bench_lacks(results, capsys):
     assert "policies.dpms" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("counted", "time"), [(True, 4), (False, 6)])
+@pytest.mark.parametrize(("counted", "time"), [(True, 4.5), (False, 6.5)])
 def test_a_switch_goes_on_from_the_same_point_of_the_work(counted, time):
     """Each mode does one half of the work in two periods, and the other half in four."""
     quick, slow = [{"period_ns": 1, "instructions": n} for n in (2, 1)]
     samples = {"nested": [quick] * 2 + [slow] * 4, "shadow": [slow] * 4 + [quick] * 2}
     courses = {mode: tuning.Course.of(6, taken, counted) for mode, taken in samples.items()}
     verdicts = {"nested": ["stay"] + ["shadow"] * 5, "shadow": ["stay"] * 6}
-    example = tuning.Example("w", courses)
+    example = tuning.Example("w", courses, refill=0.5)
     assert example.time(verdicts, "nested") == pytest.approx(time)
     assert example.time(verdicts, "shadow") == pytest.approx(6)
+
+
+def test_a_policy_that_stays_where_it_began_is_not_right():
+    times = {"nested": 100, "shadow": 130}
+    courses = {mode: tuning.Course.of(time, [{}], counted=False) for mode, time in times.items()}
+    assert not tuning.Outcome(tuning.Example("w", courses), [0, 0.29]).is_right
 
 
 @pytest.mark.parametrize(("policy", "verdict"), [("dsp", "shadow"), ("dsp,tlb_upper=50", "stay")])

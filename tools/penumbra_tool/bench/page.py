@@ -33,7 +33,7 @@ th, td { padding: .15rem .7rem; border-bottom: 1px solid #e4e4e4; text-align: ri
          vertical-align: top; white-space: nowrap; }
 th:first-child, td:first-child { text-align: left; padding-left: 0; white-space: normal; }
 .words th, .words td { text-align: left; white-space: pre-wrap; overflow-wrap: break-word;
-                       max-width: 44rem; }
+                       max-width: 26rem; }
 .note { background: #fff6e0; border-left: 4px solid #e69f00; padding: .5rem 1rem; }
 pre { white-space: pre-wrap; overflow-wrap: anywhere; margin: .3rem 0 1rem; }
 summary { cursor: pointer; }

@@ -38,7 +38,7 @@ _RUN = {
 _DOCUMENT = {
     "timing": str,
     "runs": [_RUN],
-    "info": (dict, NULL),
+    "info": ({"tsc_hz": NUMBER}, NULL),
     "setup": dict,
     "resumed": [str],
     "workloads": {"*": dict},

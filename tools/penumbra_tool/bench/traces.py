@@ -14,7 +14,7 @@ from .variants import MODES
 KINDS = ("sample", "switch", "dropped")
 _COUNTS = ("period_ns", "instructions", "cycles", "walks", "guest_faults", "cr3_loads", "exits")
 _RECORD = {
-    **dict.fromkeys((*_COUNTS, "invalidations"), (NUMBER, NULL)),
+    **dict.fromkeys((*_COUNTS, "invalidations", "exit_price"), (NUMBER, NULL)),
     **dict.fromkeys(("time", "late_ns"), NUMBER),
     "mode": set(MODES),
     "to": set(MODES),

@@ -25,6 +25,7 @@ _LEAPS, _ROUNDS = 60, 2
 _WORTHWHILE = 1e-4  # a smaller fall in the loss is no reason to leave the published value
 _TIE = 0.01  # a loss below this is always right
 _FEWEST_SAMPLES = 3
+_REFILL_EXITS = 1024  # the price of a switch to shadow paging, as `adaptive` first guesses it
 _WHOLE = 0.9  # of a run's time, which a trace must cover for its instructions to place the samples
 
 
@@ -51,6 +52,7 @@ class Course:
 class Example:
     workload: str
     courses: dict[str, Course]  # in each mode
+    refill: float = 0.0  # the time that a switch to shadow paging adds
 
     @property
     def best(self) -> float:
@@ -62,7 +64,7 @@ class Example:
         return max(course.time for course in self.courses.values()) / self.best - 1
 
     def time(self, verdicts: Mapping[str, Sequence[str]], mode: str) -> float:
-        """From a start in `mode`, with these verdicts on each mode's samples. Switches are free."""
+        """From a start in `mode`, with these verdicts on each mode's samples."""
         time, index, ahead = 0.0, 0, 1.0  # ahead: how much of this sample is still to run
         while index < len(verdicts[mode]):
             course, verdict = self.courses[mode], verdicts[mode][index]
@@ -70,6 +72,7 @@ class Example:
             index, ahead = index + 1, 1.0
             if verdict in MODES and (done := course.marks[index]) < 1:
                 mode, marks = verdict, self.courses[verdict].marks
+                time += self.refill * (mode == "shadow")
                 index = bisect_right(marks, done) - 1
                 ahead = (marks[index + 1] - done) / (marks[index + 1] - marks[index])
         return time
@@ -78,11 +81,15 @@ class Example:
 @dataclass(frozen=True)
 class Outcome:
     example: Example
-    loss: float  # against the better mode; negative if switching beats it
+    losses: Sequence[float]  # from each start, against the better mode; switching may beat it
+
+    @property
+    def loss(self) -> float:
+        return fmean(self.losses)
 
     @property
     def is_right(self) -> bool:
-        return self.loss < max(self.example.penalty / 2, _TIE)
+        return max(self.losses) < max(self.example.penalty / 2, _TIE)
 
 
 def examples(results: Results) -> list[Example]:
@@ -99,13 +106,19 @@ def examples(results: Results) -> list[Example]:
                 counted = counted and _counts_work(samples, runs[0]["time_ns"])
         if len(taken) == len(MODES):
             courses = {mode: Course.of(*taken[mode], counted) for mode in MODES}
-            found.append(Example(workload, courses))
+            found.append(Example(workload, courses, _refill(taken["shadow"][1], results.document)))
     return found
 
 
 def _is_usable(run: Record) -> bool:
     traced = run["ok"] and run.get("time_ns") and run.get("trace")
     return bool(traced and len(run.get("parts", ())) <= 1)
+
+
+def _refill(samples: Sequence[Record], document: Record) -> float:
+    cycles: float = _REFILL_EXITS * (samples[-1].get("exit_price") or 0)
+    hertz: float = (document.get("info") or {}).get("tsc_hz", 0)
+    return cycles * 1e9 / hertz if hertz else 0.0
 
 
 def _counts_work(samples: Sequence[Record], time: float) -> bool:
@@ -137,7 +150,6 @@ class Tuner:
         self._outcomes: dict[tuple[str, ...], Outcome] = {}
 
     def play(self, example: Example, thresholds: Thresholds) -> Outcome:
-        """The mean of a start in each mode."""
         words = [f"{key}={spell(value)}" for key, value in thresholds.items()]
         key = (example.workload, *words)
         if key not in self._outcomes:
@@ -145,8 +157,8 @@ class Tuner:
                 mode: [verdict for verdict, _ in traces.replay(course.samples, self.policy, words)]
                 for mode, course in example.courses.items()
             }
-            time = fmean(example.time(verdicts, mode) for mode in MODES)
-            self._outcomes[key] = Outcome(example, time / example.best - 1)
+            losses = [example.time(verdicts, mode) / example.best - 1 for mode in MODES]
+            self._outcomes[key] = Outcome(example, losses)
         return self._outcomes[key]
 
     def fit(self, training: Sequence[Example]) -> Thresholds:
