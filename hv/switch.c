@@ -180,11 +180,9 @@ static void sampled(struct sampler *sampler, const struct sample *sample,
     struct vm *vm = container_of(sampler, struct vm, sampler);
     char reason[VERDICT_REASON_SIZE];
 
-    if (vm->state != VM_RUNNING)
-        return;
-    if (vm->settings.trace)
+    if (vm->settings.trace && (vm->state == VM_RUNNING || vm->state == VM_STOPPING))
         console_sample(vm->index, sample, verdict, counter_source_name(sample->source));
-    if (verdict->change && policy_decides(&vm->settings)) {
+    if (vm->state == VM_RUNNING && verdict->change && policy_decides(&vm->settings)) {
         verdict_reason(verdict, reason);
         switch_aloud(vm, verdict->mode, reason);
     }

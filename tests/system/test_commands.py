@@ -124,8 +124,11 @@ def test_a_paused_vm_stands_still(console):
 
 def test_a_stopped_vm_starts_afresh_with_its_settings(console):
     console.shell("touch /data/old")
+    console.command("trace linux on")
     console.command("stop linux")
     assert console.wait("stopped")["reason"] == "command"
+    assert console.seen("sample")[-1]["reason"] == "the VM has stopped"
+    console.command("trace linux off")
     assert state(console) == "stopped"
     console.command("paging linux shadow")
     console.command("start linux")
