@@ -67,9 +67,10 @@ $(BUILD)/objects/penumbra: $(HV_OBJECTS) linker.ld $(BUILD)/objects/list
 	@echo "  LINK    $@"
 	@$(CC) -g $(WARNINGS) $(HV_CODE_FLAGS) $(LTO) $(HV_LDFLAGS) $(HV_OBJECTS) -o $@
 
-# Lines of "address name" in order of address, then zeroes; hv/host/symbols.c reads them.
-$(BUILD)/objects/symbols: $(BUILD)/objects/penumbra
-	@$(NM) -n $< | sed -n 's/^0*\([0-9a-f]*\) [tT] \([^.]*\).*/\1 \2/p' > $@
+# Lines of "address name" in order of address, then zeroes; hv/host/symbols.c reads them. A name
+# keeps a suffix such as .part.0, or a debugger would count the offset from another function.
+$(BUILD)/objects/symbols: $(BUILD)/objects/penumbra boot/build.mk
+	@$(NM) -n $< | sed -n 's/^0*\([0-9a-f]*\) [tT] /\1 /p' > $@
 	@test $$(wc -c < $@) -lt $(HV_SYMBOLS_SIZE) || { echo "raise HV_SYMBOLS_SIZE" >&2; exit 1; }
 	@truncate -s $(HV_SYMBOLS_SIZE) $@
 

@@ -208,7 +208,19 @@ def test_a_machine_check_is_a_panic_with_names(idle, monitor):
     monitor("mce 1 1 0xb000000000000000 0 0 0")
     panic = last_words(session, "panic")
     assert panic["message"].startswith("machine check on core 1")
-    assert re.search(r"enter_core\+0x", json.dumps(panic["backtrace"]))
+    frame = next(frame for frame in panic["backtrace"] if frame.startswith("enter_core"))
+    name, offset = frame.split("+")
+    gdb = ["gdb", "--batch", "-ex", f"list *('{name}'+{offset})", tree.built("penumbra.elf")]
+    assert "hv/host/smp.c:" in subprocess.check_output(gdb, text=True)
+
+
+def test_a_backtrace_has_the_names_that_a_debugger_knows():
+    image = tree.built("penumbra.elf")
+    listing = subprocess.check_output(["nm", image], text=True)
+    functions = re.findall(r"^0*(\w+) [tT] (.*)", listing, re.MULTILINE)
+    content = image.read_bytes()
+    assert any("." in name for _, name in functions)
+    assert [name for at, name in functions if f"{at} {name}\n".encode() not in content] == []
 
 
 def text_screen(monitor):
