@@ -1,10 +1,16 @@
 """`penumbra run --serial`, against an emulator that stands in for the machine."""
 
+import errno
 import shlex
 import sys
 
+import pytest
+import serial
+
 import stand_in
 from harness import penumbra
+from penumbra_tool import remote
+from penumbra_tool.errors import ToolError
 
 # Carries the serial line, as ipmitool would, but ends when the guest prints "drop-42".
 RELAY = """
@@ -32,3 +38,18 @@ def test_boot_then_join_over_a_line_that_drops(keep, tmp_path):
     done = penumbra("run", "--serial", relay, script=script)
     assert done.returncode == 0
     assert "reconnecting" in done.stderr
+
+
+def test_a_device_that_is_not_there(tmp_path):
+    done = penumbra("run", "--serial", tmp_path / "tty", script="list")
+    assert done.returncode == 1
+    assert done.stderr.endswith(f"cannot open {tmp_path}/tty: No such file or directory\n")
+
+
+def test_a_device_of_another_group(monkeypatch):
+    def refuse(url, **_):
+        raise serial.SerialException(errno.EACCES, f"could not open port {url}")
+
+    monkeypatch.setattr(serial, "serial_for_url", refuse)
+    with pytest.raises(ToolError, match="dialout"), remote.Server("tty").connect():
+        pass

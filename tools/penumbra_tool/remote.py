@@ -1,5 +1,6 @@
 """A real machine at the end of a serial line that may drop at any time."""
 
+import errno
 import os
 import select
 import subprocess
@@ -145,6 +146,13 @@ class ReconnectingLine(Line):
             raise EOFError from None
 
 
+def _cause(error: OSError) -> str:
+    """pyserial's own text repeats the device's name and the error's number."""
+    if error.errno == errno.EACCES:
+        return "permission denied; join the device's group, usually dialout, and log in again"
+    return os.strerror(error.errno) if error.errno else str(error)
+
+
 @dataclass(frozen=True)
 class Server:
     """How to reach a real machine, and perhaps how to boot it."""
@@ -166,7 +174,7 @@ class Server:
             line.open()
         except OSError as error:
             if not self.boots:  # else the line may well come up with the machine
-                raise ToolError(f"cannot open {self.url}: {error}") from None
+                raise ToolError(f"cannot open {self.url}: {_cause(error)}") from None
         try:
             yield line
         finally:
