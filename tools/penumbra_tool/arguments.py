@@ -41,7 +41,7 @@ def add_machine(parser: argparse.ArgumentParser) -> None:
     add("--firmware", choices=FIRMWARES, help="default: uefi on qemu-svm and kvm, else grub")
     add("--medium", choices=MEDIA, default="disk", help="what QEMU boots from")
     add("--cpu", help="QEMU: features, such as npt=off; Bochs: a processor model")
-    add("--cores", type=positive, metavar="N", help="default: one for each vCPU")
+    add("--cores", type=positive, metavar="N", help="default: what the VMs and selftest need")
     add("--host-memory", type=parse_size, metavar="SIZE", help="default: what the VMs need")
     add("--system-bochs", action="store_true", help="use the installed Bochs, and build none")
     add(
