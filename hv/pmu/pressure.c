@@ -13,7 +13,7 @@
 #define WARM_PERIOD_PART 16 /* the longest warm-up is this part of a period */
 #define WARM_GROWTH      4
 #define NEGLIGIBLE_RATE  (RATE_CYCLES / 10000) /* about one sampled entry in a probe */
-#define CREDIT_PROBES    12 /* a change of phase takes two or three */
+#define CREDIT_PROBES    12                    /* a change of phase takes two or three */
 
 #define CACHED_WALK_CYCLES 64 /* the most that a walk costs when its entries are in the caches */
 #define IDLE_PERIOD_PART   64
