@@ -28,6 +28,7 @@ static void judge_stay(struct adaptive_state *state)
     u64 *stake = &state->stake[state->mode];
     s64 loss = (s64)(state->model.refill + state->regret) - state->most_saved;
 
+    state->disappointed[state->mode] = loss > 0;
     if (loss > 0)
         *stake = (u64)bounded((s64)*stake * STAKE_GROWTH + 2 * loss);
     else
@@ -61,6 +62,16 @@ static bool keep_accounts(struct adaptive_state *state, const struct costs *cost
     return lost > 0;
 }
 
+/* Once refilled, what shadow paging costs is measured and not predicted. So one bad period is
+ * enough to leave it, unless the last stay in nested mode did not pay. */
+static bool is_trend(const struct adaptive_state *state)
+{
+    bool measured = state->mode == MODE_SHADOW && !(state->has_switched && state->model.refilling);
+
+    return state->losing_periods >= LOSING_PERIODS ||
+           (measured && !state->disappointed[MODE_NESTED]);
+}
+
 static u64 percent(u64 part, u64 whole)
 {
     return decimal_rate(part, 100, whole) / (DECIMAL_ONE / 100) * (DECIMAL_ONE / 100);
@@ -82,7 +93,7 @@ struct verdict adaptive_decide(struct policy *policy, const struct sample *sampl
     struct costs costs = cost_model_price(&state->model, sample);
     bool losing = keep_accounts(state, &costs);
     u64 needed = costs.refill + state->stake[other];
-    bool change = losing && state->losing_periods >= LOSING_PERIODS && state->regret > needed;
+    bool change = losing && is_trend(state) && state->regret > needed;
     const u64 causes[PAGING_MODES] = {
         [MODE_NESTED] = sample_count(sample, SAMPLE_WALKS),
         [MODE_SHADOW] = mode == MODE_SHADOW ? sample_count(sample, SAMPLE_PAGING_EXITS)

@@ -53,4 +53,5 @@ struct adaptive_state {
     u64 losing_periods;      /* that added to it */
     s64 saved, most_saved;   /* by this mode, since the switch to it */
     u64 stake[PAGING_MODES]; /* more regret that it takes to enter a mode that has disappointed */
+    bool disappointed[PAGING_MODES]; /* by the last stay in it */
 };

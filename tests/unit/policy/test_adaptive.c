@@ -180,6 +180,33 @@ static void a_stalled_exit_is_not_blamed_on_shadow_paging(void **state)
         assert_string_equal(feed(&stalled), "stay");
 }
 
+static void shadow_paging_is_left_at_once_until_that_has_proved_hasty(void **state)
+{
+    struct sample burst = {.mode = MODE_SHADOW,
+                           .value = {[SAMPLE_CYCLES] = 2000000,
+                                     [SAMPLE_GUEST_FAULTS] = 2000,
+                                     [SAMPLE_PAGING_EXITS] = 4000,
+                                     [SAMPLE_PAGING_CYCLES] = 8000000,
+                                     [SAMPLE_EXIT_PRICE] = 1000,
+                                     [SAMPLE_WALK_PRICE] = 30}};
+    struct sample calm = {.mode = MODE_NESTED,
+                          .value = {[SAMPLE_CYCLES] = 10000000,
+                                    [SAMPLE_WALKS] = 50000,
+                                    [SAMPLE_EXIT_PRICE] = 1000,
+                                    [SAMPLE_WALK_PRICE] = 30}};
+
+    (void)state;
+    start("adaptive", NULL, NULL);
+    assert_string_equal(feed(&burst), "nested");
+    assert_string_equal(feed(&calm), "stay");
+    assert_string_equal(feed(&calm), "shadow");
+    calm.mode = MODE_SHADOW;
+    assert_string_equal(feed(&calm), "stay");
+    burst.value[SAMPLE_PAGING_CYCLES] *= 2; /* more than the failed stay has added to the sum */
+    assert_string_equal(feed(&burst), "stay");
+    assert_string_equal(feed(&burst), "nested");
+}
+
 static void one_programs_dear_faults_do_not_keep_the_next_from_shadow_paging(void **state)
 {
     struct sample sample = {.mode = MODE_SHADOW,
@@ -213,6 +240,7 @@ int main(void)
         cmocka_unit_test(short_phases_do_not_make_it_oscillate),
         cmocka_unit_test(a_refill_of_many_periods_is_waited_for),
         cmocka_unit_test(a_stalled_exit_is_not_blamed_on_shadow_paging),
+        cmocka_unit_test(shadow_paging_is_left_at_once_until_that_has_proved_hasty),
         cmocka_unit_test(one_programs_dear_faults_do_not_keep_the_next_from_shadow_paging),
     };
 
