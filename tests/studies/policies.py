@@ -157,8 +157,7 @@ def traps(_):
 
 def costs(_):
     scales = [f"{cost}.scale={factor}" for cost in ("exit", "memory") for factor in (0.5, 2)]
-    workloads = [*FEW, "gups", "boundary"]
-    return [Experiment(scale, workloads, ("--profile", f"server,{scale}")) for scale in scales]
+    return [Experiment(scale, FEW, ("--profile", f"server,{scale}")) for scale in scales]
 
 
 def machines(_):
