@@ -3,6 +3,7 @@
 import csv
 import json
 import shlex
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -133,6 +134,27 @@ def test_input_that_the_guest_loses_is_typed_again(bench, monkeypatch):
     monkeypatch.setattr(shell, "_RECEIPT", 2)
     assert bench("--config nested --command 'a=echo x >>count'") == 0
     assert (losses, (bench.folder / "count").read_text()) == ([], "x\n")
+
+
+def test_a_guest_whose_lines_wait_behind_held_samples_is_not_deaf(bench, monkeypatch):
+    read, held = fake_host.FakeHost.read, []
+
+    def release(host, words):
+        if words == "off":
+            held.extend([time.monotonic_ns()] * 40)
+
+    def slow_read(host, timeout):
+        if not held or host._output:
+            return read(host, timeout)
+        time.sleep(0.1)  # what the line takes to carry a sample
+        host._emit("sample", vm="linux", period_ns=1, late_ns=time.monotonic_ns() - held.pop())
+        return b""
+
+    monkeypatch.setattr(fake_host.FakeHost, "_do_trace", release, raising=False)
+    monkeypatch.setattr(fake_host.FakeHost, "read", slow_read)
+    monkeypatch.setattr(shell, "_RECEIPT", 1)
+    assert bench("--config nested --command 'a=echo done'") == 0
+    assert bench.column("status", "output") == ["ok done"]
 
 
 def test_a_peer_that_goes_deaf_is_booted_again(bench, monkeypatch):

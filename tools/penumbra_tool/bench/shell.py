@@ -75,6 +75,8 @@ class Shell:
         self._session, self.vm = session, vm
         self.stop: str | None = None  # why the guest is gone, if it is
         self._is_up = False
+        self._replied = 0  # when the console last did, on the hypervisor's clock
+        self._backlog_seen = 0.0  # when a sample from before then last came, on ours
         self._connections = session.line.reconnections
         # A running host's guest may hold the files of an earlier bench.
         prefix = "" if session.line.closes_at_power_off else f"{os.urandom(3).hex()}-"
@@ -197,12 +199,19 @@ class Shell:
     def _notice(self, record: Record) -> None:
         if record["type"] == "stopped" and record["vm"] == self.vm:
             self.stop = f"the VM stopped ({record['reason']}) {record.get('detail') or ''}".strip()
+        elif record["type"] == "reply":
+            self._replied = record.get("time", 0)
+        elif record["type"] == "sample" and traces.moment(record) < self._replied:
+            self._backlog_seen = time.monotonic()
 
     def _lines(self, timeout: float | None, what: str) -> Iterator[Line | None]:
-        """The guest's lines from now on, and None wherever some may have been lost."""
+        """The guest's lines from now on, and None wherever some may have been lost.
+
+        They queue behind held samples, so the time runs only once those have been printed.
+        """
         limit = timeout or self._session.patience
-        deadline, unfinished = time.monotonic() + limit, ""
-        while (left := deadline - time.monotonic()) > 0:
+        start, unfinished = time.monotonic(), ""
+        while (left := max(start, self._backlog_seen) + limit - time.monotonic()) > 0:
             if self._session.line.reconnections != self._connections:
                 self._connections = self._session.line.reconnections
                 self._check_running()
