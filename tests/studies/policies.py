@@ -192,9 +192,22 @@ def unseen(_):
     return [Experiment("unseen", list(UNSEEN), options, commands=UNSEEN)]
 
 
+def chart(jobs):
+    """Draws the README's chart, as chart/times.svg."""
+    experiment = Experiment("full", GROUPS["programs"] + GROUPS["mixes"])
+    run_all([experiment], jobs)
+    whole = pooled(experiment)
+    runs = [run for run in whole.runs if run["label"] in (*MODES, "adaptive")]
+    shown = Results(OUT / "chart", whole.document | {"runs": runs})
+    shown.folder.mkdir(exist_ok=True)
+    shown.save()
+    subprocess.run([PENUMBRA, "report", shown.folder, "--format", "svg"], check=True)
+    return []
+
+
 PARTS = {
     part.__name__: part
-    for part in (full, published, traps, costs, machines, guests, periods, unseen)
+    for part in (full, chart, published, traps, costs, machines, guests, periods, unseen)
 }
 
 
