@@ -156,8 +156,14 @@ def traps(_):
 
 
 def costs(_):
-    scales = [f"{cost}.scale={factor}" for cost in ("exit", "memory") for factor in (0.5, 2)]
-    return [Experiment(scale, FEW, ("--profile", f"server,{scale}")) for scale in scales]
+    """The workloads nearly fit in the last cache, so the caches' costs vary with memory's."""
+    overrides = {
+        "exits-halved": "exit.scale=0.5",
+        "exits-doubled": "exit.scale=2",
+        "memory-halved": "memory.scale=0.5,l2.cycles=6,l3.cycles=21",
+        "memory-doubled": "memory.scale=2,l2.cycles=26,l3.cycles=84",
+    }
+    return [Experiment(name, FEW, ("--profile", f"server,{x}")) for name, x in overrides.items()]
 
 
 def machines(_):
