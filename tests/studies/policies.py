@@ -108,8 +108,7 @@ def print_phases(figures, mix):
     print(f"{mix}, adaptive against the best mode for each phase: {total:.3f} ({', '.join(each)})")
 
 
-def print_results(experiment):
-    results = pooled(experiment)
+def print_results(experiment, results):
     figures = Figures(results.runs)
     print(f"==== {experiment.name} {' '.join(map(str, experiment.options))}")
     for table in tables.summary(results.runs, results.document)[:2]:
@@ -126,8 +125,10 @@ def run_all(experiments, jobs):
     with ThreadPoolExecutor(jobs) as pool:
         for future in [pool.submit(measure, e, w) for e in experiments for w in e.workloads]:
             future.result()
-    for experiment in experiments:
-        print_results(experiment)
+    all_results = list(map(pooled, experiments))
+    for experiment, results in zip(experiments, all_results, strict=True):
+        print_results(experiment, results)
+    return all_results
 
 
 def tuned(training, policy):
@@ -200,10 +201,9 @@ def unseen(_):
 
 def chart(jobs):
     """Draws the README's chart, as chart/times.svg."""
-    experiment = Experiment("full", GROUPS["programs"] + GROUPS["mixes"])
-    run_all([experiment], jobs)
-    whole = pooled(experiment)
-    runs = [run for run in whole.runs if run["label"] in (*MODES, "adaptive")]
+    [whole] = run_all(full(jobs), jobs)
+    workloads, labels = GROUPS["programs"] + GROUPS["mixes"], (*MODES, "adaptive")
+    runs = [run for run in whole.runs if run["workload"] in workloads and run["label"] in labels]
     shown = Results(OUT / "chart", whole.document | {"runs": runs})
     shown.folder.mkdir(exist_ok=True)
     shown.save()
