@@ -1,7 +1,7 @@
 """A stand-in for Penumbra's JSON console, whose guest is a shell on the build machine.
 
 A guest command brings on a disaster with `happen crash`, `happen panic` or `happen drop`. The last
-loses all output until `happen reconnect`.
+cuts a record short, and loses all output until `happen reconnect`.
 """
 
 import json
@@ -42,6 +42,9 @@ class FakeHost(Line):
     def write(self, data):
         text = data.removeprefix(CLEAR_LINE).decode().rstrip("\r")
         self.commands.append(text)
+        if text.startswith("@"):
+            self._emit("reply", ok=True, id=text[1:].split()[0])
+            return
         verb, _, rest = [*text.split(" ", 2), "", ""][:3]
         handler = getattr(self, f"_do_{verb}", lambda _: {})
         self._emit("reply", **{"ok": True} | (handler(rest) or {}))
@@ -66,6 +69,7 @@ class FakeHost(Line):
         elif line == "happen panic":
             self._emit("panic", message="out of luck")
         elif line == "happen drop":
+            self._output += b'{"type": "gue'
             self._connected = False
         elif line == "happen reconnect":
             self._connected = True

@@ -12,15 +12,17 @@ from harness import penumbra
 from penumbra_tool import remote
 from penumbra_tool.errors import ToolError
 
-# Carries the serial line, as ipmitool would, but ends when the guest prints "drop-42".
+# Carries the serial line, as ipmitool would, but ends in mid-record, at the guest's "drop-42".
 RELAY = """
 import os, select, socket, sys
 line, seen = socket.create_connection(("127.0.0.1", int(sys.argv[1]))), b""
 while b"drop-42" not in seen:
     for source in select.select([0, line.fileno()], [], [])[0]:
         data = os.read(source, 4096)
+        if source:
+            kept = b"".join((seen + data).partition(b"drop-42")[:2])
+            data, seen = kept[len(seen) :], kept
         os.write(1 if source else line.fileno(), data)
-        seen += data
 """
 
 

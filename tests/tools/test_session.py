@@ -1,7 +1,6 @@
 """The console client, against recorded conversations."""
 
 import json
-import re
 
 import pytest
 
@@ -9,7 +8,6 @@ from penumbra_tool import script
 from penumbra_tool.errors import (
     GuestStoppedError,
     HostLostError,
-    LineDroppedError,
     RefusedError,
     UsageError,
     WaitTimeoutError,
@@ -139,24 +137,3 @@ def test_a_script_goes_on_after_a_refusal(first, succeeds):
 def test_a_bad_step_is_refused_with_its_place(line):
     with pytest.raises(UsageError, match=r"^steps:2: "):
         script.parse(f"list\n{line}\n", "steps")
-
-
-class DroppingLine(RecordedLine):
-    """Loses the first command, and answers a knock."""
-
-    def write(self, data):
-        if not self.reconnections:
-            self.reconnections = 1
-        elif knock := re.search(r"@(\S+)", data.decode()):
-            self.output += record("reply", ok=True, id=knock[1]).encode()
-        else:
-            super().write(data)
-
-
-def test_after_a_drop_only_a_harmless_command_is_given_again():
-    def session():
-        return Session(DroppingLine(READY, [OK]), Transcript(), ["vm"], patience=10)
-
-    assert session().stats()["ok"]
-    with pytest.raises(LineDroppedError):
-        session().send("rm -r results")

@@ -60,12 +60,17 @@ class Receiver:
         """Read what there is, and return it as it came."""
         if self._failure and time.monotonic() > self._failure[1] + _LAST_WORDS:
             raise HostLostError(self._failure[0])
+        connection = self.line.reconnections
         try:
             data = self.line.read(timeout)
         except EOFError:
             if self._failure:
                 raise HostLostError(self._failure[0]) from None
             raise PoweredOffError(self.line.epitaph()) from None
+        if self.line.reconnections != connection and self.transcript.unfinished:
+            self.transcript.feed(
+                b"\n"
+            )  # the rest of that line is lost, so it is shown but not read
         for raw in self.transcript.feed(data):
             self._read_line(raw)
         self._notice_prompt(self.transcript.unfinished)

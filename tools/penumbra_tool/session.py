@@ -54,6 +54,7 @@ class Session(Receiver):
         super().__init__(line, transcript, patience)
         self.vms = list(vms)  # the first is meant where a call names none
         self._numbers = itertools.count(1)
+        self._connection = line.reconnections  # the latest on which the console was found
 
     def join(self) -> None:
         """Find the console of a host that is already running, whatever state it was left in."""
@@ -133,22 +134,36 @@ class Session(Receiver):
         self._stopped.clear()
 
     def _give(self, text: str) -> None:
+        if self._has_dropped():
+            self._recover()
         self._command = text
         self._unread["reply"].clear()
         self.line.write(text.encode(errors="surrogateescape") + b"\r")
 
     def _ask(self, text: str, timeout: float | None) -> Record | None:
         """The reply, or None if it was lost with the line."""
-        connections = self.line.reconnections
         self._give(text)
         self._until(
-            lambda: bool(self._unread["reply"]) or self.line.reconnections != connections,
+            lambda: bool(self._unread["reply"]) or self._has_dropped(),
             f"the reply to '{text}'",
             timeout,
         )
-        if not self._unread["reply"]:
-            self._synchronize()
-        return self._take("reply", {})
+        return self._take("reply", {}) or self._recover()
+
+    def _has_dropped(self) -> bool:
+        return self.line.reconnections != self._connection
+
+    def _recover(self) -> Record | None:
+        """Find the console after a drop, and keep its format. Returns a reply that came late.
+
+        The console may hold half a command, and a new connection may lose its first input.
+        """
+        was_json = self.json
+        self._synchronize()
+        reply = self._take("reply", {})
+        if not ("seq" in reply if reply else was_json):
+            self.command("format text")
+        return reply
 
     def _synchronize(self) -> None:
         """Knock until the console answers. Replies come in order, so then none is on its way."""
@@ -162,6 +177,7 @@ class Session(Receiver):
             except WaitTimeoutError:
                 if not attempts_left:
                     raise WaitTimeoutError("no Penumbra console answers on this line") from None
+        self._connection = self.line.reconnections
         replies = self._unread["reply"]
         replies[:] = [reply for reply in replies if not reply.get("id", "").startswith(prefix)]
 

@@ -212,15 +212,16 @@ class Shell:
         limit = timeout or self._session.patience
         start, unfinished = time.monotonic(), ""
         while (left := max(start, self._backlog_seen) + limit - time.monotonic()) > 0:
+            record = None
+            with suppress(WaitTimeoutError):
+                record = self._session.wait("guest", min(_GLANCE, left), vm=self.vm)
             if self._session.line.reconnections != self._connections:
-                self._connections = self._session.line.reconnections
+                self._connections, unfinished = self._session.line.reconnections, ""
                 self._check_running()
                 yield None
-            try:
-                record = self._session.wait("guest", min(_GLANCE, left), vm=self.vm)
-            except WaitTimeoutError:
+            if not record:
                 if self.stop:
-                    raise GuestStoppedError(self.stop) from None
+                    raise GuestStoppedError(self.stop)
                 continue
             record = record | {"line": unfinished + record["line"]}
             unfinished = record["line"] if record.get("partial") else ""

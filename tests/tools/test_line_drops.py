@@ -1,0 +1,152 @@
+"""The console client, on a line that drops at every possible moment."""
+
+import json
+import time
+
+import pytest
+
+from penumbra_tool import session as session_module
+from penumbra_tool.bench.shell import Shell
+from penumbra_tool.errors import HostLostError, LineDroppedError
+from penumbra_tool.line import Line
+from penumbra_tool.session import CLEAR_LINE, Session
+from penumbra_tool.transcript import Transcript
+
+DROP = object()
+VMS = [{"name": "vm", "state": "running"}]
+
+
+def record(kind, **fields):
+    return json.dumps({"type": kind, "seq": 0, "time": 0} | fields).encode() + b"\r\n"
+
+
+class Console(Line):
+    """Answers every command. `cut` drops the line, which then loses `deafness` writes."""
+
+    closes_at_power_off = False
+
+    def __init__(self, form="json", deafness=0):
+        self.form, self.deafness, self.commands = form, deafness, []
+        self.output = [record("ready") if form == "json" else b"penumbra> "]
+        self.cut_next_reply_at, self._deaf_for = None, 0
+
+    def cut(self, data):
+        self.output += [data, DROP]
+
+    def read(self, timeout):
+        if not self.output:
+            time.sleep(0.001)
+            return b""
+        if self.output[0] is DROP:  # the new connection's first read may bring something
+            del self.output[0]
+            self.reconnections += 1
+            self._deaf_for = self.deafness
+        return self.output.pop(0) if self.output else b""
+
+    def write(self, data):
+        if self._deaf_for or DROP in self.output:
+            self._deaf_for = max(0, self._deaf_for - 1)
+            return
+        reply = self._answer(data.removeprefix(CLEAR_LINE).decode().rstrip("\r"))
+        if self.cut_next_reply_at is None:
+            self.output.append(reply)
+        else:
+            self.cut(reply[: self.cut_next_reply_at])
+            self.cut_next_reply_at = None
+
+    def _answer(self, typed):
+        echo = f"{typed}\r\n".encode() if self.form == "text" else b""
+        name, command = typed[1:].split(" ", 1) if typed[0] == "@" else ("", typed)
+        self.commands.append(command)
+        if command.startswith("format "):
+            self.form = command.split()[1]
+        if self.form == "text":
+            return echo + b"penumbra> "
+        return echo + record("reply", ok=True, vms=VMS, **({"id": name} if name else {}))
+
+
+@pytest.fixture(autouse=True)
+def _quick_knocks(monkeypatch):
+    monkeypatch.setattr(session_module, "_KNOCK_SECONDS", 0.02)
+
+
+def connect(**options):
+    session = Session(Console(**options), Transcript(), ["vm"], patience=10)
+    session.wait_until_ready()
+    return session
+
+
+def drop_while_idle(session, last_words):
+    session.line.cut(last_words)
+    while session.line.output:
+        session.poll(0)
+
+
+@pytest.mark.parametrize("deafness", [0, 1])
+def test_a_command_after_a_record_that_was_cut_anywhere(deafness):
+    whole = record("guest", vm="vm", line="hello")
+    for length in range(len(whole) + 1):
+        session = connect(deafness=deafness)
+        drop_while_idle(session, whole[:length])
+        session.send("once")
+        assert session.line.commands.count("send vm once") == 1
+
+
+def test_half_a_record_does_not_spoil_the_next():
+    session = connect()
+    session.line.cut(b'{"type": "sample", "se')
+    session.line.output.append(record("guest", vm="vm", line="whole"))
+    assert session.expect("whole")
+    assert session.transcript.lines[-2] == '{"type": "sample", "se'
+
+
+def test_the_halves_of_two_records_do_not_make_a_third():
+    session = connect()
+    session.line.cut(record("sample", exits=123456)[:-6])
+    session.line.output.append(record("sample", exits=999)[-4:] + record("guest", vm="vm", line=""))
+    session.wait("guest")
+    assert session.seen("sample") == []
+
+
+@pytest.mark.parametrize("deafness", [0, 1])
+def test_a_harmless_command_is_given_again_wherever_its_reply_is_cut(deafness):
+    for length in range(len(record("reply", ok=True, vms=VMS)) + 1):
+        session = connect(deafness=deafness)
+        session.line.cut_next_reply_at = length
+        assert session.command("list")["vms"] == VMS
+
+
+def test_any_other_command_is_not():
+    session = connect()
+    session.line.cut_next_reply_at = 5
+    with pytest.raises(LineDroppedError):
+        session.send("rm -r results")
+    assert session.line.commands.count("send vm rm -r results") == 1
+
+
+def test_power_off_reaches_a_console_that_was_deaf():
+    session = connect(deafness=1)
+    drop_while_idle(session, b"")
+    session.power_off()
+    assert session.line.commands[-1] == "poweroff"
+
+
+@pytest.mark.parametrize("form", ["text", "json"])
+@pytest.mark.parametrize("moment", ["idle", "replying"])
+def test_a_drop_leaves_the_format_as_it_was(form, moment):
+    session = connect(form=form)
+    if moment == "idle":
+        drop_while_idle(session, b"")
+    else:
+        session.line.cut_next_reply_at = 2
+    assert session.command("list")["ok"]
+    assert (session.line.form, session.json) == (form, form == "json")
+
+
+def test_output_with_a_hole_is_not_taken_for_whole():
+    session = connect()
+    shell = Shell(session, "vm")
+    session.line.cut(record("guest", vm="vm", line="first"))
+    session.line.output.append(record("guest", vm="vm", line="last"))
+    with pytest.raises(HostLostError, match="dropped"):
+        shell.read_until("last", 10)
