@@ -124,6 +124,26 @@ def test_any_other_command_is_not():
     assert session.line.commands.count("send vm rm -r results") == 1
 
 
+@pytest.mark.parametrize(
+    ("fatal", "question"),
+    [
+        (b"stats", Session.stats),
+        (b"send", lambda session: Shell(session, "vm").ask("ls")),
+    ],
+)
+def test_a_question_that_always_drops_the_line_is_given_up(monkeypatch, fatal, question):
+    session = connect()
+    write = session.line.write
+
+    def drop_at_answer(data):
+        session.line.cut_next_reply_at = 5 if data.startswith(fatal) else None
+        write(data)
+
+    monkeypatch.setattr(session.line, "write", drop_at_answer)
+    with pytest.raises(HostLostError, match="dropped 10 times"):
+        question(session)
+
+
 def test_power_off_reaches_a_console_that_was_deaf():
     session = connect(deafness=1)
     drop_while_idle(session, b"")

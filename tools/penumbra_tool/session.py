@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from . import guest, records
 from .errors import (
     GuestStoppedError,
+    HostLostError,
     LineDroppedError,
     PoweredOffError,
     RefusedError,
@@ -30,6 +31,7 @@ from .transcript import Transcript
 CLEAR_LINE = b"\x1d\x15"  # Ctrl-] then Ctrl-U
 _UNREPEATABLE = ("send", "start", "stop", "pause", "resume", "nmi", "reboot")
 _KNOCK_SECONDS = 3.0
+ATTEMPTS = 10  # at a question, on a line that drops at every answer
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,7 @@ class Session(Receiver):
         vm = next((vm for vm in self.vms if vm.lower() == name.lower()), name)
         if verb == "send":
             self._echoes[vm].expect(rest)
-        while not (reply := self._ask(text, timeout)):
-            if verb in _UNREPEATABLE:
-                raise LineDroppedError(f"the line dropped; '{text}' may or may not have run")
+        reply = self._insist(text, verb not in _UNREPEATABLE, timeout)
         if verb == "start" and reply["ok"]:
             self._forget_stop(vm, reply)
         if check and not reply["ok"]:
@@ -139,6 +139,14 @@ class Session(Receiver):
         self._command = text
         self._unread["reply"].clear()
         self.line.write(text.encode(errors="surrogateescape") + b"\r")
+
+    def _insist(self, text: str, repeatable: bool, timeout: float | None) -> Record:
+        for _ in range(ATTEMPTS):
+            if reply := self._ask(text, timeout):
+                return reply
+            if not repeatable:
+                raise LineDroppedError(f"the line dropped; '{text}' may or may not have run")
+        raise HostLostError(f"the line dropped {ATTEMPTS} times in the reply to '{text}'")
 
     def _ask(self, text: str, timeout: float | None) -> Record | None:
         """The reply, or None if it was lost with the line."""

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from .. import guest, records
 from ..errors import GuestStoppedError, HostLostError, LineDroppedError, WaitTimeoutError
 from ..records import Record
-from ..session import Session
+from ..session import ATTEMPTS, Session
 from . import traces
 
 _FOLDER = "/tmp/.bench"
@@ -120,7 +120,7 @@ class Shell:
 
     def ask(self, command: str, timeout: float | None = None) -> str:
         """What a command prints. It must be one that may run twice."""
-        while True:
+        for _ in range(ATTEMPTS):
             tag = next(self._tags)
             typed = f'echo "{tag}"-in; {command}; echo; echo "{tag}"-out'
             if not self._deliver(typed, f"{tag}-in", timeout):
@@ -133,6 +133,7 @@ class Shell:
                     self._is_up = True
                     return "\n".join(printed).removesuffix("\n")
                 printed.append(line.text)
+        raise HostLostError(f"the line dropped {ATTEMPTS} times in the answer to '{command}'")
 
     def _deliver(self, text: str, receipt: str, timeout: float | None = None) -> bool:
         """Type until the shell prints the receipt. Returns False if the line drops first."""
