@@ -12,8 +12,9 @@ import time
 from contextlib import contextmanager
 
 from penumbra_tool import guest, programs, tree
+from penumbra_tool.dialogue import CLEAR_LINE
 from penumbra_tool.line import Line
-from penumbra_tool.session import CLEAR_LINE, Session
+from penumbra_tool.session import Session
 from penumbra_tool.transcript import Transcript
 
 EXITS_PER_LINE = 10

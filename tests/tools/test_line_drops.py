@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from penumbra_tool import session as session_module
+from penumbra_tool import dialogue, remote
 from penumbra_tool.bench.shell import Shell
 from penumbra_tool.errors import HostLostError, LineDroppedError
 from penumbra_tool.line import Line
-from penumbra_tool.session import CLEAR_LINE, Session
+from penumbra_tool.session import BareSession, Session
 from penumbra_tool.transcript import Transcript
 
 DROP = object()
@@ -43,11 +43,14 @@ class Console(Line):
             self._deaf_for = self.deafness
         return self.output.pop(0) if self.output else b""
 
+    def close(self):
+        pass
+
     def write(self, data):
         if self._deaf_for or DROP in self.output:
             self._deaf_for = max(0, self._deaf_for - 1)
             return
-        reply = self._answer(data.removeprefix(CLEAR_LINE).decode().rstrip("\r"))
+        reply = self._answer(data.removeprefix(dialogue.CLEAR_LINE).decode().rstrip("\r"))
         if self.cut_next_reply_at is None:
             self.output.append(reply)
         else:
@@ -67,7 +70,7 @@ class Console(Line):
 
 @pytest.fixture(autouse=True)
 def _quick_knocks(monkeypatch):
-    monkeypatch.setattr(session_module, "_KNOCK_SECONDS", 0.02)
+    monkeypatch.setattr(dialogue, "_KNOCK_SECONDS", 0.02)
 
 
 def connect(**options):
@@ -116,18 +119,20 @@ def test_a_harmless_command_is_given_again_wherever_its_reply_is_cut(deafness):
         assert session.command("list")["vms"] == VMS
 
 
-def test_any_other_command_is_not():
+@pytest.mark.parametrize("command", ["send vm rm -r x", "stats vm reset", "paging vm restore"])
+def test_any_other_command_is_not(command):
     session = connect()
     session.line.cut_next_reply_at = 5
     with pytest.raises(LineDroppedError):
-        session.send("rm -r results")
-    assert session.line.commands.count("send vm rm -r results") == 1
+        session.command(command)
+    assert session.line.commands.count(command) == 1
 
 
 @pytest.mark.parametrize(
     ("fatal", "question"),
     [
         (b"stats", Session.stats),
+        (b"stop", lambda session: session.command("stop vm", repeat=True)),
         (b"send", lambda session: Shell(session, "vm").ask("ls")),
     ],
 )
@@ -142,6 +147,97 @@ def test_a_question_that_always_drops_the_line_is_given_up(monkeypatch, fatal, q
     monkeypatch.setattr(session.line, "write", drop_at_answer)
     with pytest.raises(HostLostError, match="dropped 10 times"):
         question(session)
+
+
+def test_so_is_the_return_to_text_format(monkeypatch):
+    session = connect(form="text")
+    drop_while_idle(session, b"")
+    write = session.line.write
+
+    def answer_late(data):
+        write(data)
+        if data == b"format text\r":
+            session.line.output[-1:-1] = [DROP, b"\r\n"]
+
+    monkeypatch.setattr(session.line, "write", answer_late)
+    with pytest.raises(HostLostError, match="dropped 10 times"):
+        session.command("list")
+
+
+def test_a_command_waits_for_a_line_that_is_down(monkeypatch):
+    def reopen(*_):
+        console.output.append(DROP)
+        console.read(0)
+        return console
+
+    console = Console(deafness=1)
+    line = remote.ReconnectingLine("device", 0)
+    monkeypatch.setattr(remote, "_RETRY", 0)
+    monkeypatch.setattr(remote, "_SerialPort", lambda *_: console)
+    line.open()
+    session = Session(line, Transcript(), ["vm"], patience=10)
+    session.wait_until_ready()
+    line.close()
+    monkeypatch.setattr(remote, "_SerialPort", reopen)
+    session.send("once")
+    assert console.commands.count("send vm once") == 1
+
+
+def test_a_lost_refusal_is_no_success(monkeypatch):
+    session = connect(form="text")
+    write = session.line.write
+
+    def lose_refusal(data):
+        if data.startswith(b"start"):
+            session.line.cut(b"start vm\r\nerr")
+            session.line.output.append(b"\rpenumbra> ")
+        else:
+            write(data)
+
+    monkeypatch.setattr(session.line, "write", lose_refusal)
+    with pytest.raises(LineDroppedError):
+        session.command("start vm")
+
+
+@pytest.mark.parametrize("tail", [b'["walks"],"verdict":"stay"}', b'penumbra> "}'])
+def test_the_tail_of_a_record_is_not_read_as_text(tail):
+    session = connect()
+    drop_while_idle(session, b"")
+    for data in (tail, b"\r\n"):
+        session.line.output.append(data)
+        session.poll(0)
+    assert [seen["type"] for seen in session.records] == ["ready"]
+    assert session.json
+
+
+def test_a_host_that_reboots_into_text_format_stays_in_it(monkeypatch):
+    session = connect()
+    write = session.line.write
+
+    def reboot(data):
+        write(data)
+        if data == b"reboot\r":
+            session.line.form = "text"
+            session.line.output += [DROP, b"Penumbra 1 is ready.\r\n", b"penumbra> "]
+
+    monkeypatch.setattr(session.line, "write", reboot)
+    session.reboot()
+    session.command("list")
+    assert (session.line.form, session.json) == ("text", False)
+
+
+def test_a_bare_kernel_is_not_knocked_on():
+    session = BareSession(Console(), Transcript(), ["vm"], patience=10)
+    drop_while_idle(session, b"")
+    session.power_off()
+    assert session.line.commands == ["poweroff"]
+
+
+def test_power_off_does_not_wait_for_a_lost_reply():
+    session = connect()
+    session.line.cut_next_reply_at = 5
+    with pytest.raises(LineDroppedError):
+        session.power_off()
 
 
 def test_power_off_reaches_a_console_that_was_deaf():

@@ -12,6 +12,11 @@ class Line(ABC):
     closes_at_power_off = True
     reconnections = 0  # output may have been lost at each
 
+    @property
+    def is_down(self) -> bool:
+        """Whether it has dropped and is not yet back."""
+        return False
+
     @abstractmethod
     def read(self, timeout: float) -> bytes:
         """What has arrived, perhaps nothing. Raises EOFError when the machine is gone for good."""

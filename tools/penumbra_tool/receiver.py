@@ -34,6 +34,7 @@ class Receiver:
         self._echoes: dict[str, guest.Echoes] = defaultdict(guest.Echoes)
         self._command = ""  # the latest one given
         self._text_reply: Record | None = None
+        self._after_gap = False  # no line has ended since the last drop
         self._failure: tuple[str, float] | None = None
 
     def wait_until_ready(self) -> None:
@@ -67,14 +68,28 @@ class Receiver:
             if self._failure:
                 raise HostLostError(self._failure[0]) from None
             raise PoweredOffError(self.line.epitaph()) from None
-        if self.line.reconnections != connection and self.transcript.unfinished:
+        if self.line.reconnections != connection:
+            self._notice_gap()
+        for raw in self.transcript.feed(data):
+            if self._is_trusted(raw):
+                self._read_line(raw)
+            self._after_gap = False
+        if self._is_trusted(self.transcript.unfinished):
+            self._notice_prompt(self.transcript.unfinished)
+        return data
+
+    def _notice_gap(self) -> None:
+        if self.transcript.unfinished:
             self.transcript.feed(
                 b"\n"
             )  # the rest of that line is lost, so it is shown but not read
-        for raw in self.transcript.feed(data):
-            self._read_line(raw)
-        self._notice_prompt(self.transcript.unfinished)
-        return data
+        if self._text_reply and self._text_reply["ok"]:  # its refusal may be lost too
+            self._text_reply = None
+        self._after_gap = True
+
+    def _is_trusted(self, raw: str) -> bool:
+        """The first line after a gap may be the tail of a JSON record, and look like text."""
+        return not (self._after_gap and self.json) or records.may_interrupt_json(raw)
 
     def _read_line(self, raw: str) -> None:
         self._notice_prompt(raw)

@@ -22,6 +22,7 @@ _TEXT_RECORDS = {
     "panic": re.compile(r"penumbra: panic: (?P<message>.*)"),
     "echo": re.compile(re.escape(PROMPT) + r"(?P<command>.*)"),
 }
+_BOOT_KINDS = ("ready", "boot_error", "panic")
 
 
 def parse(raw: str) -> Record | None:
@@ -36,6 +37,12 @@ def parse(raw: str) -> Record | None:
         if match := pattern.fullmatch(line):
             return {"type": kind, **match.groupdict()}
     return None
+
+
+def may_interrupt_json(raw: str) -> bool:
+    """Whether a console in JSON format can print this line next, if only because the host reset."""
+    record = parse(raw)
+    return record is not None and ("seq" in record or record["type"] in _BOOT_KINDS)
 
 
 def guest_text(record: Record) -> str:

@@ -91,6 +91,10 @@ class ReconnectingLine(Line):
         self._cause = ""
         self._opened = self._healthy = time.monotonic()
 
+    @property
+    def is_down(self) -> bool:
+        return self._port is None
+
     def open(self) -> _Port:
         self._opened = time.monotonic()
         if self._url.startswith("exec:"):

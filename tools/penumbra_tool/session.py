@@ -6,32 +6,20 @@ with launch.boot(launch.Request(settings=["format=json"])) as session:
     print(session.shell("mmuload gups").output, session.stats()["exits"])
 """
 
-import itertools
-import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from . import guest, records
-from .errors import (
-    GuestStoppedError,
-    HostLostError,
-    LineDroppedError,
-    PoweredOffError,
-    RefusedError,
-    ToolError,
-    WaitTimeoutError,
-)
+from .dialogue import Dialogue, in_doubt
+from .errors import GuestStoppedError, PoweredOffError, RefusedError, ToolError
 from .line import Line
-from .receiver import Receiver
 from .records import Record
 from .transcript import Transcript
 
-CLEAR_LINE = b"\x1d\x15"  # Ctrl-] then Ctrl-U
-_UNREPEATABLE = ("send", "start", "stop", "pause", "resume", "nmi", "reboot")
-_KNOCK_SECONDS = 3.0
-ATTEMPTS = 10  # at a question, on a line that drops at every answer
+_UNREPEATABLE = ("send", "start", "stop", "pause", "resume", "nmi", "reboot", "poweroff")
+_UNREPEATABLE_FORMS = (("stats", "reset"), ("paging", "restore"))
 
 
 @dataclass(frozen=True)
@@ -47,7 +35,7 @@ def _split(command: str) -> tuple[str, str, str]:
     return verb.lower(), vm, rest
 
 
-class Session(Receiver):
+class Session(Dialogue):
     """Understands both formats, but replies have their fields only in JSON."""
 
     def __init__(
@@ -55,8 +43,6 @@ class Session(Receiver):
     ) -> None:
         super().__init__(line, transcript, patience)
         self.vms = list(vms)  # the first is meant where a call names none
-        self._numbers = itertools.count(1)
-        self._connection = line.reconnections  # the latest on which the console was found
 
     def join(self) -> None:
         """Find the console of a host that is already running, whatever state it was left in."""
@@ -64,13 +50,20 @@ class Session(Receiver):
         self.ready = True
         self.vms = [vm["name"] for vm in self.command("list")["vms"]]
 
-    def command(self, text: str, check: bool = True, timeout: float | None = None) -> Record:
-        """Give a console command and return its reply. With `check`, a refusal raises."""
+    def command(
+        self, text: str, check: bool = True, timeout: float | None = None, repeat: bool = False
+    ) -> Record:
+        """Give a console command and return its reply. With `check`, a refusal raises.
+
+        If the reply is lost with the line, a command that would act twice needs `repeat` to be
+        given again.
+        """
         verb, name, rest = _split(text)
         vm = next((vm for vm in self.vms if vm.lower() == name.lower()), name)
         if verb == "send":
             self._echoes[vm].expect(rest)
-        reply = self._insist(text, verb not in _UNREPEATABLE, timeout)
+        acts_twice = verb in _UNREPEATABLE or (verb, rest.strip().lower()) in _UNREPEATABLE_FORMS
+        reply = self._ask(text, repeat or not acts_twice, timeout)
         if verb == "start" and reply["ok"]:
             self._forget_stop(vm, reply)
         if check and not reply["ok"]:
@@ -121,8 +114,8 @@ class Session(Receiver):
         if self.line.closes_at_power_off:
             with suppress(PoweredOffError):
                 self._until(lambda: None, "the machine to turn off", None)
-        elif self.json:
-            self.wait("reply")
+        elif self.json and not self._await_reply(None):
+            raise in_doubt("poweroff")
 
     def reboot(self) -> None:
         """Restart the host and wait for its console."""
@@ -132,62 +125,6 @@ class Session(Receiver):
         self.json = "seq" in self.wait("ready")
         self.may_reset = False
         self._stopped.clear()
-
-    def _give(self, text: str) -> None:
-        if self._has_dropped():
-            self._recover()
-        self._command = text
-        self._unread["reply"].clear()
-        self.line.write(text.encode(errors="surrogateescape") + b"\r")
-
-    def _insist(self, text: str, repeatable: bool, timeout: float | None) -> Record:
-        for _ in range(ATTEMPTS):
-            if reply := self._ask(text, timeout):
-                return reply
-            if not repeatable:
-                raise LineDroppedError(f"the line dropped; '{text}' may or may not have run")
-        raise HostLostError(f"the line dropped {ATTEMPTS} times in the reply to '{text}'")
-
-    def _ask(self, text: str, timeout: float | None) -> Record | None:
-        """The reply, or None if it was lost with the line."""
-        self._give(text)
-        self._until(
-            lambda: bool(self._unread["reply"]) or self._has_dropped(),
-            f"the reply to '{text}'",
-            timeout,
-        )
-        return self._take("reply", {}) or self._recover()
-
-    def _has_dropped(self) -> bool:
-        return self.line.reconnections != self._connection
-
-    def _recover(self) -> Record | None:
-        """Find the console after a drop, and keep its format. Returns a reply that came late.
-
-        The console may hold half a command, and a new connection may lose its first input.
-        """
-        was_json = self.json
-        self._synchronize()
-        reply = self._take("reply", {})
-        if not ("seq" in reply if reply else was_json):
-            self.command("format text")
-        return reply
-
-    def _synchronize(self) -> None:
-        """Knock until the console answers. Replies come in order, so then none is on its way."""
-        prefix = f"knock-{os.getpid()}-"
-        for attempts_left in reversed(range(max(1, round(self.patience / _KNOCK_SECONDS)))):
-            name = f"{prefix}{next(self._numbers)}"
-            self.line.write(CLEAR_LINE + f"@{name} format json\r".encode())
-            try:
-                self.wait("reply", _KNOCK_SECONDS, id=name)
-                break
-            except WaitTimeoutError:
-                if not attempts_left:
-                    raise WaitTimeoutError("no Penumbra console answers on this line") from None
-        self._connection = self.line.reconnections
-        replies = self._unread["reply"]
-        replies[:] = [reply for reply in replies if not reply.get("id", "").startswith(prefix)]
 
     def _forget_stop(self, vm: str, reply: Record) -> None:
         """A stop that came after the reply to `start` is the new run's, and stands."""
@@ -225,13 +162,18 @@ class BareSession(Session):
     def wait_until_ready(self) -> None:
         self.ready = True
 
-    def command(self, text: str, check: bool = True, timeout: float | None = None) -> Record:
+    def command(
+        self, text: str, check: bool = True, timeout: float | None = None, repeat: bool = False
+    ) -> Record:
         verb, _, rest = _split(text)
         if verb != "send":
             raise RefusedError(f"'{text}' needs the hypervisor; a bare kernel takes only `send`")
         self._echoes[self.vms[0]].expect(rest)
         self.line.write(rest.encode() + b"\n")
         return {"type": "reply", "ok": True}
+
+    def _has_dropped(self) -> bool:
+        return False  # there is no console to find again
 
     def _read_line(self, raw: str) -> None:
         self._accept({"type": "guest", "vm": self.vms[0], "line": raw})

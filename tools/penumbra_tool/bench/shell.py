@@ -13,9 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from .. import guest, records
+from ..dialogue import ATTEMPTS
 from ..errors import GuestStoppedError, HostLostError, LineDroppedError, WaitTimeoutError
 from ..records import Record
-from ..session import ATTEMPTS, Session
+from ..session import Session
 from . import traces
 
 _FOLDER = "/tmp/.bench"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from .. import guest
-from ..errors import GuestStoppedError, LineDroppedError, ToolError
+from ..errors import GuestStoppedError, ToolError
 from ..records import Record
 from ..session import Session
 from .boot import KvmRequest
@@ -115,7 +115,7 @@ class PenumbraStage(Stage):
         policy = self._choose_policy(name, variant.parameters)
         for activity in (name for name in ACTIVITIES if name in variant.settings):
             self._command(activity, variant.settings[activity])
-        mode = self._command("stats", "reset")["mode"]
+        mode = self.session.command(f"stats {self.vm} reset", repeat=True)["mode"]
         if variant.base not in MODES:
             self._command("paging", "auto")
         if self._trace:
@@ -175,9 +175,6 @@ class PenumbraStage(Stage):
 
     def _force(self, verb: str) -> None:
         """Start or stop the VM, unless it already is so."""
-        while True:
-            with suppress(LineDroppedError):
-                reply = self.session.command(f"{verb} {self.vm}", check=False)
-                if reply["ok"] or reply["error_code"] in ("not_running", "already_running"):
-                    return
-                raise ToolError(f"cannot {verb} VM {self.vm}: {reply['error']}")
+        reply = self.session.command(f"{verb} {self.vm}", check=False, repeat=True)
+        if not reply["ok"] and reply["error_code"] not in ("not_running", "already_running"):
+            raise ToolError(f"cannot {verb} VM {self.vm}: {reply['error']}")

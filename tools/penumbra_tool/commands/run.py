@@ -8,8 +8,8 @@ from pathlib import Path
 
 from .. import arguments as shared
 from .. import launch, script, terminal
+from ..dialogue import CLEAR_LINE
 from ..errors import UsageError
-from ..session import CLEAR_LINE
 
 EXAMPLES = """\
 penumbra run
