@@ -38,7 +38,7 @@ class Dialogue(Receiver):
         raise _gave_up(text)
 
     def _give(self, text: str) -> None:
-        self._unread["reply"].clear()
+        self.discard("reply")
         if self._has_dropped():
             self._recover()
         self._type(text)

@@ -79,10 +79,8 @@ class Receiver:
         return data
 
     def _notice_gap(self) -> None:
-        if self.transcript.unfinished:
-            self.transcript.feed(
-                b"\n"
-            )  # the rest of that line is lost, so it is shown but not read
+        if self.transcript.unfinished:  # its rest is lost, so it is shown but not read
+            self.transcript.feed(b"\n")
         if self._text_reply and self._text_reply["ok"]:  # its refusal may be lost too
             self._text_reply = None
         self._after_gap = True
