@@ -122,7 +122,10 @@ unsigned board_review(struct board_cpu *cpu)
         set_timers(lapic);
     if (lapic_next_vector(lapic) >= 0 || pic_interrupts(lapic))
         atomic_fetch_or(&cpu->signals, BOARD_INTERRUPT);
-    return atomic_load(&cpu->signals) & ~(unsigned)BOARD_REVIEW;
+    if (cpu->held_class)
+        atomic_fetch_or(&cpu->signals, BOARD_PRIORITY);
+    cpu->reviewed_priority = cpu->task_priority;
+    return atomic_load(&cpu->signals);
 }
 
 static int take_pic_interrupt(struct board *board)

@@ -52,13 +52,19 @@ enum board_signal {
     BOARD_INIT = 1 << 2,
     BOARD_STARTUP = 1 << 3,
     BOARD_UNHALT = 1 << 4, /* ends the present HLT or the next, whatever RFLAGS.IF says */
-    BOARD_REVIEW = 1 << 5, /* the board's own: board_pending never returns it */
+    /* The board's own, which board_pending never returns. */
+    BOARD_REVIEW = 1 << 5,
+    BOARD_PRIORITY = 1 << 6, /* for board_take_priority */
 };
 
 /* One vCPU's socket on the board. */
 struct board_cpu {
-    _Atomic unsigned signals; /* any core adds to them */
-    u8 task_priority;         /* the APIC's TPR */
+    /* The APIC's TPR, alone in a page and at its usual offset, so that VT-x can use the page as its
+     * virtual APIC. A guest's write of CR8 may change it with no call to the board. */
+    u8 before_priority[0x80], task_priority;
+
+    _Atomic unsigned signals ALIGNED(PAGE_SIZE); /* any core adds to them */
+    u8 reviewed_priority;                        /* the TPR that they were worked out for */
     u8 held_class; /* the priority class of an interrupt that only TPR holds back, or 0 */
 };
 
@@ -87,7 +93,21 @@ static inline unsigned board_pending(struct board_cpu *cpu)
 {
     unsigned signals = atomic_load(&cpu->signals);
 
-    return unlikely(signals & BOARD_REVIEW) ? board_review(cpu) : signals;
+    if (unlikely(signals & BOARD_REVIEW || cpu->task_priority != cpu->reviewed_priority))
+        signals = board_review(cpu);
+    return signals & ~(unsigned)(BOARD_REVIEW | BOARD_PRIORITY);
+}
+
+/* After board_pending: whether the processor must be given the TPR and `held_class` again before an
+ * entry. That is so after the board has changed the TPR, and for as long as an interrupt is held.
+ * Meanwhile `signals` is not 0. */
+static inline bool board_take_priority(struct board_cpu *cpu)
+{
+    bool due = atomic_load(&cpu->signals) & BOARD_PRIORITY;
+
+    if (unlikely(due) && !cpu->held_class)
+        atomic_fetch_and(&cpu->signals, ~(unsigned)BOARD_PRIORITY);
+    return due;
 }
 
 /* Acknowledges an interrupt, which must then be injected. Returns its vector, or -1 if none. */
@@ -135,13 +155,12 @@ bool board_apic_enabled(const struct board_cpu *cpu);
 /* The guest wrote its TSC: moves a pending TSC deadline. */
 void board_tsc_changed(struct board_cpu *cpu);
 
-/* Where the processor keeps CR8 itself, load it from board_cr8 at entry, pass a changed value to
- * board_set_cr8 at exit, and make a write exit while `held_class` is not 0. */
 static inline unsigned board_cr8(const struct board_cpu *cpu)
 {
     return cpu->task_priority >> 4;
 }
 
+/* Raises a signal: events must be offered again before the next entry. */
 void board_set_cr8(struct board_cpu *cpu, unsigned value);
 
 /* Raises the APIC's interrupt for the performance counters. On Intel that `masks` the next. */

@@ -50,8 +50,7 @@ void lapic_reset(struct lapic *lapic)
     lapic->new_errors = 0;
     lapic->errors = 0;
     lapic->command = 0;
-    lapic->cpu.task_priority = 0;
-    lapic_signal(lapic, BOARD_REVIEW);
+    lapic_set_task_priority(lapic, 0);
 }
 
 void lapic_power_on(struct lapic *lapic, struct board *board, unsigned id)
@@ -151,10 +150,15 @@ void lapic_end_interrupt(struct lapic *lapic)
         lapic_signal(lapic, BOARD_REVIEW);
 }
 
+void lapic_set_task_priority(struct lapic *lapic, u8 priority)
+{
+    lapic->cpu.task_priority = priority;
+    lapic_signal(lapic, BOARD_PRIORITY);
+}
+
 void board_set_cr8(struct board_cpu *cpu, unsigned value)
 {
-    cpu->task_priority = value << 4;
-    lapic_signal(lapic_of(cpu), BOARD_REVIEW);
+    lapic_set_task_priority(lapic_of(cpu), value << 4);
 }
 
 /* ---- Delivery ---- */

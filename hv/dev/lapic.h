@@ -38,7 +38,7 @@ struct lapic {
     u32 lvt[LVT_ENTRIES];
     u64 command;
     struct lapic_timer timer;
-} ALIGNED(64);
+};
 
 static inline struct lapic *lapic_of(struct board_cpu *cpu)
 {
@@ -71,6 +71,7 @@ void lapic_power_on(struct lapic *lapic, struct board *board, unsigned id);
 /* What INIT does: the mode and the base stay. */
 void lapic_reset(struct lapic *lapic);
 bool lapic_passes_pic(const struct lapic *lapic);
+void lapic_set_task_priority(struct lapic *lapic, u8 priority);
 u8 lapic_processor_priority(const struct lapic *lapic);
 /* The vector that would be delivered now, or -1. Updates `cpu.held_class`. */
 int lapic_next_vector(struct lapic *lapic);

@@ -112,8 +112,7 @@ static void write_register(struct lapic *lapic, unsigned reg, u32 value)
     value &= writable_bits[reg];
     switch (reg) {
     case LAPIC_TASK_PRIORITY:
-        lapic->cpu.task_priority = value;
-        lapic_signal(lapic, BOARD_REVIEW);
+        lapic_set_task_priority(lapic, value);
         break;
     case LAPIC_END_OF_INTERRUPT:
         lapic_end_interrupt(lapic);

@@ -12,10 +12,19 @@ static void set_window(struct vmcb *vmcb, bool open)
     vmcb->clean &= ~CLEAN_INTERRUPTS;
 }
 
-/* Windows are set up for one entry at a time, by svm_events_before. */
+/* The guest's CR8 is V_TPR (APM vol. 2, 15.21.2), which has no threshold, so every write exits
+ * while an interrupt is held back. It must also while the TPR has low bits: a write clears those
+ * even if it leaves V_TPR as it was.
+ *
+ * The other windows are set up for one entry at a time, by svm_events_before. */
 void svm_load_windows(struct guest_cpu *cpu)
 {
-    (void)cpu;
+    struct svm_cpu *svm = svm_of(cpu);
+
+    svm->cr8 = *cpu->task_priority >> 4;
+    svm->vmcb.interrupt_control = (svm->vmcb.interrupt_control & ~V_TPR) | svm->cr8;
+    svm->vmcb.clean &= ~CLEAN_INTERRUPTS;
+    svm_intercept(&svm->vmcb, SVM_EXIT_CR_WRITE + 8, cpu->cr8_window || *cpu->task_priority % 16);
 }
 
 /* The wait grows until the guest gets somewhere, however slow the entry is. */

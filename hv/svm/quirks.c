@@ -7,7 +7,7 @@
 #define SHADOW_RETRIES 12
 
 /* A hypervisor between QEMU and us replaces QEMU's signature, but passes on its brand string. */
-bool svm_quirk_marks_pdptes(void)
+bool svm_quirk_over_qemu(void)
 {
     struct cpuid leaf = host_common_cpuid(LEAF_BRAND, 0);
     u32 brand[] = {leaf.eax, leaf.ebx};
@@ -39,20 +39,28 @@ u32 svm_quirk_exceptions(void)
 
 /* When it counts instructions, QEMU delivers an injected interrupt twice, and a virtual one once.
  * The guest can take the interrupt now, so the two ways come to the same. */
-void svm_quirk_before(struct guest_cpu *cpu)
+static void make_interrupt_virtual(const struct guest_cpu *cpu, struct vmcb *vmcb)
 {
-    struct svm_cpu *svm = svm_of(cpu);
-    struct vmcb *vmcb = &svm->vmcb;
     bool interrupt = vmcb->event.info && (vmcb->event.info & EVENT_TYPE) == EVENT_INTERRUPT;
 
-    if (svm->window_withheld)
-        svm_start_window_timer(svm);
     if (!svm_features.is_qemu || !interrupt || cpu->windows)
         return;
     vmcb->interrupt_vector = vmcb->event.info & EVENT_VECTOR;
     vmcb->interrupt_control |= V_IRQ;
     vmcb->event.info = 0;
     vmcb->clean &= ~CLEAN_INTERRUPTS;
+}
+
+void svm_quirk_before(struct guest_cpu *cpu)
+{
+    struct svm_cpu *svm = svm_of(cpu);
+
+    if (svm->window_withheld)
+        svm_start_window_timer(svm);
+    make_interrupt_virtual(cpu, &svm->vmcb);
+    /* QEMU 7.2 aborts if a guest writes V_TPR while a virtual interrupt is pending. */
+    if (svm_features.over_qemu && svm->vmcb.interrupt_control & V_IRQ)
+        svm_intercept(&svm->vmcb, SVM_EXIT_CR_WRITE + 8, true);
 }
 
 /* If the virtual interrupt is still pending it is still to be delivered, although QEMU may have
@@ -91,6 +99,8 @@ static void infer_shadow(struct guest_cpu *cpu, const struct vmcb *vmcb, enum ex
 void svm_quirk_after(struct guest_cpu *cpu, enum exit_reason reason, unsigned entry_blocking)
 {
     infer_shadow(cpu, &svm_of(cpu)->vmcb, reason);
+    if (svm_features.over_qemu)
+        svm_load_windows(cpu); /* CR8 may go without its exit again */
     if (!svm_features.is_qemu)
         return;
     recover_interrupt(cpu, svm_of(cpu));

@@ -29,8 +29,8 @@ static inline enum exit_reason svm_quirk_unseen_task_switch(struct guest_exit *e
     return EXIT_UNKNOWN;
 }
 
-/* For vendor_features. */
-bool svm_quirk_marks_pdptes(void);
+/* For svm_features. */
+bool svm_quirk_over_qemu(void);
 /* More vectors to intercept. */
 u32 svm_quirk_exceptions(void);
 /* The last step of svm_events_before, and a step of svm_events_after. */

@@ -186,6 +186,12 @@ static ALWAYS_INLINE enum exit_reason decode_exit(struct guest_exit *exit, const
     return other_exit(exit, vmcb, code);
 }
 
+static NOINLINE void store_cr8(struct guest_cpu *cpu, struct svm_cpu *svm)
+{
+    svm->cr8 = svm->vmcb.interrupt_control & V_TPR;
+    *cpu->task_priority = svm->cr8 << 4;
+}
+
 enum exit_reason svm_run(struct guest_cpu *cpu, unsigned duties)
 {
     struct svm_cpu *svm = svm_of(cpu);
@@ -203,9 +209,6 @@ enum exit_reason svm_run(struct guest_cpu *cpu, unsigned duties)
         svm_events_before(cpu);
     if (unlikely(!(vmcb->efer & EFER_LMA)))
         svm_quirk_clean_pdptes(vmcb);
-    /* On QEMU a read of CR8 may not exit (see intercept_cr_reads), and then gets this. */
-    if (unlikely(svm_features.is_qemu))
-        vmcb->interrupt_control = (vmcb->interrupt_control & ~V_TPR) | *cpu->task_priority >> 4;
 
     u64 cr3 = vmcb->cr3;
 
@@ -218,6 +221,8 @@ enum exit_reason svm_run(struct guest_cpu *cpu, unsigned duties)
     registers->rip = vmcb->rip;
     registers->rflags = vmcb->rflags;
     cpu->event.info = 0;
+    if (unlikely((u8)vmcb->interrupt_control != svm->cr8))
+        store_cr8(cpu, svm);
 
     enum exit_reason reason = decode_exit(&cpu->exit, vmcb);
 

@@ -36,14 +36,13 @@ static struct nested_format nested_format = {
 };
 
 static const u8 always_intercepted[] = {
-    SVM_EXIT_CR_WRITE + 0, SVM_EXIT_CR_WRITE + 4, SVM_EXIT_CR_WRITE + 8, SVM_EXIT_CR_READ + 8,
-    SVM_EXIT_INTR,         SVM_EXIT_NMI,          SVM_EXIT_RDPMC,        SVM_EXIT_CPUID,
-    SVM_EXIT_RSM,          SVM_EXIT_INVD,         SVM_EXIT_HLT,          SVM_EXIT_INVLPGA,
-    SVM_EXIT_IO,           SVM_EXIT_MSR,          SVM_EXIT_TASK_SWITCH,  SVM_EXIT_SHUTDOWN,
-    SVM_EXIT_VMRUN,        SVM_EXIT_VMMCALL,      SVM_EXIT_VMLOAD,       SVM_EXIT_VMSAVE,
-    SVM_EXIT_STGI,         SVM_EXIT_CLGI,         SVM_EXIT_SKINIT,       SVM_EXIT_ICEBP,
-    SVM_EXIT_WBINVD,       SVM_EXIT_MONITOR,      SVM_EXIT_MWAIT,        SVM_EXIT_XSETBV,
-    SVM_EXIT_RDPRU,
+    SVM_EXIT_CR_WRITE + 0, SVM_EXIT_CR_WRITE + 4, SVM_EXIT_INTR,   SVM_EXIT_NMI,
+    SVM_EXIT_RDPMC,        SVM_EXIT_CPUID,        SVM_EXIT_RSM,    SVM_EXIT_INVD,
+    SVM_EXIT_HLT,          SVM_EXIT_INVLPGA,      SVM_EXIT_IO,     SVM_EXIT_MSR,
+    SVM_EXIT_TASK_SWITCH,  SVM_EXIT_SHUTDOWN,     SVM_EXIT_VMRUN,  SVM_EXIT_VMMCALL,
+    SVM_EXIT_VMLOAD,       SVM_EXIT_VMSAVE,       SVM_EXIT_STGI,   SVM_EXIT_CLGI,
+    SVM_EXIT_SKINIT,       SVM_EXIT_ICEBP,        SVM_EXIT_WBINVD, SVM_EXIT_MONITOR,
+    SVM_EXIT_MWAIT,        SVM_EXIT_XSETBV,       SVM_EXIT_RDPRU,
 };
 
 static bool svm_present(void)
@@ -77,6 +76,7 @@ static bool svm_probe(struct vendor_features *features, struct error *error)
         .decode_assists = svm.edx & EDX_DECODE_ASSISTS && svm.edx & EDX_NEXT_RIP,
         .flush_by_asid = svm.edx & EDX_FLUSH_BY_ASID,
         .is_qemu = outer_is_qemu(),
+        .over_qemu = svm_quirk_over_qemu(),
         .clean_bits = svm.edx & EDX_CLEAN_BITS ? CLEAN_ALL : 0,
         .asids = svm.ebx,
     };
@@ -88,7 +88,7 @@ static bool svm_probe(struct vendor_features *features, struct error *error)
     *features = (struct vendor_features){
         .nested_format = nested ? &nested_format : NULL,
         .reserved_in_upper = svm_features.is_qemu ? 0 : PTE_GLOBAL,
-        .marks_pdptes = svm_quirk_marks_pdptes(),
+        .marks_pdptes = svm_features.over_qemu,
         .invpcid = true,
         .rdtscp = true,
     };

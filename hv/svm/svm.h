@@ -9,6 +9,7 @@
 struct svm_features {
     bool next_rip, decode_assists, flush_by_asid;
     bool is_qemu;   /* QEMU's own emulation of SVM: see quirks.c */
+    bool over_qemu; /* that, or another hypervisor's on top of it */
     u32 clean_bits; /* CLEAN_ALL, or 0 */
     u32 asids;
 };
@@ -32,6 +33,7 @@ struct svm_cpu {
 
     svm_enter_t *enter;
     u32 tracks_events; /* svm_events_before has run for this entry, or must for the next */
+    u8 cr8;            /* V_TPR, as the APIC last knew it */
     u64 entry_rip;
     u32 entry_event;
     enum nmi_phase nmi;

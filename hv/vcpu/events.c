@@ -107,8 +107,9 @@ void event_offer(struct vcpu *vcpu, unsigned signals)
     }
     if (signals & BOARD_INTERRUPT)
         windows |= WINDOW_INTERRUPT;
-    if (windows != vcpu->cpu.windows) {
+    if (board_take_priority(vcpu->board) || windows != vcpu->cpu.windows) {
         vcpu->cpu.windows = windows;
+        vcpu->cpu.cr8_window = vcpu->board->held_class;
         vendor.load_windows(&vcpu->cpu);
     }
 }

@@ -23,7 +23,7 @@ void handle_host_event(struct vcpu *vcpu)
 /* The run loop asks again for those that are still needed. */
 void handle_window(struct vcpu *vcpu)
 {
-    vcpu->cpu.windows = 0;
+    vcpu->cpu.windows = vcpu->cpu.cr8_window = 0;
     vendor.load_windows(&vcpu->cpu);
 }
 

@@ -34,7 +34,7 @@ static const struct {
                      PRIMARY_HAS_SECONDARY,
                  PRIMARY_INTERRUPT_WINDOW | PRIMARY_NMI_WINDOW | PRIMARY_INVLPG_EXITS |
                      PRIMARY_CR3_LOAD_EXITS | PRIMARY_CR3_STORE_EXITS,
-                 0},
+                 PRIMARY_TPR_SHADOW},
     [SECONDARY] = {"secondary", 0x48b, 0x48b, SECONDARY_WBINVD_EXITS,
                    SECONDARY_EPT | SECONDARY_UNRESTRICTED,
                    SECONDARY_RDTSCP | SECONDARY_VPID | SECONDARY_INVPCID},
@@ -93,6 +93,8 @@ bool vmx_read_capabilities(struct vmx_capabilities *capabilities, u64 (*read_msr
         capabilities->allowed[word] = allowed;
         capabilities->base[word] = forced | words[word].always | (words[word].optional & allowed);
     }
+    if (capabilities->base[PRIMARY] & PRIMARY_TPR_SHADOW)
+        capabilities->base[PRIMARY] &= ~(PRIMARY_CR8_LOAD_EXITS | PRIMARY_CR8_STORE_EXITS);
     /* A VPID that cannot be flushed is of no use. Without one, every entry and exit flushes. */
     if (!(capabilities->ept & EPT_HAS_INVVPID) ||
         !(capabilities->ept & (HAS_INVVPID(INVVPID_CONTEXT) | HAS_INVVPID(INVVPID_ALL))))

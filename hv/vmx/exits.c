@@ -114,6 +114,19 @@ static ALWAYS_INLINE enum exit_reason cr_access(struct guest_exit *exit)
     return EXIT_CR_WRITE; /* CR0 and CR4 are read from their shadows, without an exit */
 }
 
+/* This exit follows the write of CR8, and comes before its debug trap. The trap must go first: the
+ * entry that injects the interrupt would drop it. */
+static enum exit_reason cr8_lowered(struct guest_exit *exit)
+{
+    u64 pending = vmcs_read(VMCS_GUEST_PENDING_DEBUG);
+
+    if (!(pending & (PENDING_STEP | PENDING_BREAKPOINT)))
+        return EXIT_WINDOW;
+    vmcs_write(VMCS_GUEST_PENDING_DEBUG, 0);
+    exit->address = pending & DR6_CAUSES;
+    return EXIT_DEBUG;
+}
+
 static NOINLINE enum exit_reason other_exit(struct guest_cpu *cpu, u32 code)
 {
     struct guest_exit *exit = &cpu->exit;
@@ -145,6 +158,8 @@ static NOINLINE enum exit_reason other_exit(struct guest_cpu *cpu, u32 code)
         exit->task.selector = (u16)qualification;
         exit->task.cause = qualification >> TASK_CAUSE_SHIFT & 3;
         return EXIT_TASK_SWITCH;
+    case VMX_EXIT_TPR_BELOW_THRESHOLD:
+        return cr8_lowered(exit);
     default:
         exit->address = code;
         return EXIT_UNKNOWN;

@@ -67,7 +67,7 @@ static const char *broken_register_rule(void)
     return FIRST_BROKEN(rules);
 }
 
-static const char *broken_event_rule(void)
+static const char *broken_event_rule(const struct guest_cpu *cpu)
 {
     u64 event = vmcs_read(VMCS_ENTRY_EVENT), rflags = vmcs_read(VMCS_GUEST_RFLAGS);
     u64 blocking = vmcs_read(VMCS_GUEST_INTERRUPTIBILITY), shadow = blocking & INTERRUPT_SHADOW;
@@ -84,6 +84,7 @@ static const char *broken_event_rule(void)
          "an error code is injected in real mode"},
         {shadow && !(rflags & RFLAGS_TF) != !(vmcs_read(VMCS_GUEST_PENDING_DEBUG) & PENDING_STEP),
          "in an interrupt shadow, the pending single step disagrees with RFLAGS.TF"},
+        {vmx_of(cpu)->tpr_threshold > *cpu->task_priority >> 4U, "the TPR threshold is above CR8"},
     };
 
     return FIRST_BROKEN(rules);
@@ -145,9 +146,10 @@ static const char *broken_segment_rule(const struct segment *all, enum segment_r
     return FIRST_BROKEN(rules);
 }
 
-static size_t name_the_fault(const struct vmx_cpu *vmx, const struct segment *segments, char *text,
-                             size_t size)
+static size_t name_the_fault(const struct guest_cpu *cpu, const struct segment *segments,
+                             char *text, size_t size)
 {
+    const struct vmx_cpu *vmx = vmx_of(cpu);
     u64 error = vmx->refused ? vmcs_read(VMCS_INSTRUCTION_ERROR) : 0;
     const char *rule = broken_register_rule();
 
@@ -158,7 +160,7 @@ static size_t name_the_fault(const struct vmx_cpu *vmx, const struct segment *se
             return format(text, size, "the processor lacks the %s controls 0x%lx",
                           control_fields[word].name, unknown);
     }
-    if (rule || (rule = broken_event_rule()))
+    if (rule || (rule = broken_event_rule(cpu)))
         return format(text, size, "%s", rule);
     for (unsigned which = SEG_ES; which <= SEG_TR; which++)
         if ((rule = broken_segment_rule(segments, which)))
@@ -200,7 +202,7 @@ void vmx_explain_failure(struct guest_cpu *cpu, char *text, size_t size)
     for (unsigned which = 0; which < SEGMENT_REGISTERS; which++)
         vmx_get_segment(cpu, which, &segments[which]);
 
-    size_t length = name_the_fault(vmx_of(cpu), segments, text, size);
+    size_t length = name_the_fault(cpu, segments, text, size);
 
     length += format(text + length, size - length, "\nVMCS: controls");
     for (unsigned word = 0; word < CONTROL_WORDS; word++)

@@ -1,5 +1,6 @@
 /* Guest state and controls, to and from the VMCS. */
 #include "host/cpu.h"
+#include "host/memory.h"
 #include "vmx/vmx.h"
 
 #define EPTP_WRITE_BACK     6U
@@ -11,6 +12,16 @@ static u32 bit_if(bool condition, u32 bit)
     return condition ? bit : 0;
 }
 
+/* With the TPR shadow, the processor reads and writes the APIC's TPR in place (SDM vol. 3,
+ * "Virtualizing CR8-Based TPR Accesses"). Without it these fields do not exist, and CR8 exits. */
+static void load_tpr_shadow(const struct guest_cpu *cpu, struct vmx_cpu *vmx)
+{
+    if (!vmx->launched)
+        vmcs_write(VMCS_VIRTUAL_APIC, pointer_to_hpa(cpu->task_priority).addr & -PAGE_SIZE);
+    if (!vmx->launched || vmx->tpr_threshold != cpu->cr8_window)
+        vmcs_write(VMCS_TPR_THRESHOLD, vmx->tpr_threshold = cpu->cr8_window);
+}
+
 /* The windows share a word with the intercepts.
  *
  * A processor may open the NMI window in the shadow of an STI (SDM vol. 3, 26.2), where we deliver
@@ -19,6 +30,8 @@ void vmx_load_windows(struct guest_cpu *cpu)
 {
     unsigned intercepts = cpu->controls.intercepts;
 
+    if (vmx_capabilities.base[PRIMARY] & PRIMARY_TPR_SHADOW)
+        load_tpr_shadow(cpu, vmx_of(cpu));
     if (cpu->windows & WINDOW_NMI && cpu->blocking & BLOCKED_BY_STI)
         cpu->blocking ^= BLOCKED_BY_STI | BLOCKED_BY_MOV_SS;
     vmcs_write(VMCS_PRIMARY_CONTROLS,

@@ -3,7 +3,9 @@
 
 #include "lib/types.h"
 
-#define PENDING_STEP BIT(14) /* in VMCS_GUEST_PENDING_DEBUG */
+/* In VMCS_GUEST_PENDING_DEBUG. */
+#define PENDING_BREAKPOINT BIT(12)
+#define PENDING_STEP       BIT(14)
 
 /* A field named for ES has its kin for CS, SS, DS, FS, GS, LDTR, TR, GDTR and IDTR after it, two
  * apart, as far as they exist; PDPTE0 likewise. */
@@ -24,6 +26,7 @@ enum vmcs_field {
     VMCS_EXIT_MSR_LOAD_ADDRESS = 0x2008,
     VMCS_ENTRY_MSR_LOAD_ADDRESS = 0x200a,
     VMCS_TSC_OFFSET = 0x2010,
+    VMCS_VIRTUAL_APIC = 0x2012,
     VMCS_EPT_POINTER = 0x201a,
     VMCS_GUEST_PHYSICAL_ADDRESS = 0x2400,
     VMCS_LINK_POINTER = 0x2800,
@@ -48,6 +51,7 @@ enum vmcs_field {
     VMCS_ENTRY_EVENT = 0x4016,
     VMCS_ENTRY_ERROR_CODE = 0x4018,
     VMCS_ENTRY_INSTRUCTION_LENGTH = 0x401a,
+    VMCS_TPR_THRESHOLD = 0x401c,
     VMCS_SECONDARY_CONTROLS = 0x401e,
     VMCS_INSTRUCTION_ERROR = 0x4400,
     VMCS_EXIT_REASON = 0x4402,
@@ -111,6 +115,7 @@ static inline enum vmcs_field vmcs_nth(enum vmcs_field first, unsigned n)
 #define PRIMARY_CR3_STORE_EXITS  (1U << 16)
 #define PRIMARY_CR8_LOAD_EXITS   (1U << 19)
 #define PRIMARY_CR8_STORE_EXITS  (1U << 20)
+#define PRIMARY_TPR_SHADOW       (1U << 21)
 #define PRIMARY_NMI_WINDOW       (1U << 22)
 #define PRIMARY_IO_BITMAPS       (1U << 25)
 #define PRIMARY_MSR_BITMAP       (1U << 28)
@@ -170,6 +175,7 @@ enum vmx_exit {
     VMX_EXIT_MWAIT = 36,
     VMX_EXIT_MONITOR = 39,
     VMX_EXIT_MACHINE_CHECK = 41,
+    VMX_EXIT_TPR_BELOW_THRESHOLD = 43,
     VMX_EXIT_EPT_VIOLATION = 48,
     VMX_EXIT_INVEPT = 50,
     VMX_EXIT_INVVPID = 53,

@@ -29,7 +29,7 @@ struct vmx_cpu {
     u64 ept_pointer;
     /* As in the VMCS, which is slow to write. */
     u64 rip, rsp, rflags;
-    unsigned blocking;
+    unsigned blocking, tpr_threshold;
 };
 
 _Static_assert(offsetof(struct vmx_cpu, perf_on_entry) % 16 == 0, "MSR lists are 16-byte aligned");

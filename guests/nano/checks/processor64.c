@@ -136,6 +136,32 @@ static void await_event(unsigned vector, unsigned count)
     EXECUTE("cli");
 }
 
+/* Nothing between the last write of CR8 and the count causes an exit of its own. */
+CHECK(cpu, task_priority)
+{
+    const word class = VECTOR_IPI >> 4;
+
+    this_cpu()->handler = count_events;
+    for (check_case = 0; check_case < 4; check_case++) {
+        WRITE(cr8, check_case % 2 ? 0 : 15); /* or else it is raised once the interrupt waits */
+        apic_send(0, VECTOR_IPI);
+        WRITE(cr8, 15);
+        EXECUTE("sti; nop");
+        cause_exits(check_case / 2);
+        WRITE(cr8, class);
+        EXPECT(events[0][VECTOR_IPI], check_case);
+        WRITE(cr8, class - 1);
+        EXECUTE("nop; cli");
+        EXPECT(events[0][VECTOR_IPI], check_case + 1);
+    }
+    apic_write(APIC_PRIORITY, 0x5a);
+    EXPECT(READ(cr8), 5);
+    EXPECT(apic_read(APIC_PRIORITY), 0x5a);
+    WRITE(cr8, 5);
+    EXPECT(apic_read(APIC_PRIORITY), 0x50);
+    WRITE(cr8, 0);
+}
+
 CHECK(cpu, x2apic)
 {
     REQUIRE(has(FEATURE_X2APIC), "no x2APIC");

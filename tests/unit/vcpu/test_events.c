@@ -203,6 +203,48 @@ TEST(the_unhalt_call_wakes_a_vcpu_with_interrupts_off)
     assert_int_equal(board_pending(vcpu->board), 0);
 }
 
+static void offer(struct vcpu *vcpu)
+{
+    event_offer(vcpu, board_pending(vcpu->board));
+}
+
+/* The stores to `task_priority` are the processor's, at a write of CR8 that does not exit. */
+TEST(an_interrupt_that_cr8_holds_back_gets_a_window)
+{
+    struct vcpu *vcpu = rig_start(MODE_NESTED);
+
+    interrupt_self(vcpu, 0x30);
+    offer(vcpu);
+    assert_true(vcpu->cpu.windows == WINDOW_INTERRUPT && !vcpu->cpu.cr8_window);
+
+    vcpu->board->task_priority = 0x70;
+    vcpu->cpu.registers.rflags |= RFLAGS_IF;
+    assert_false(event_wakes(vcpu, board_pending(vcpu->board)));
+    offer(vcpu);
+    assert_true(!vcpu->cpu.event.info && !vcpu->cpu.windows && vcpu->cpu.cr8_window == 3);
+
+    handle_window(vcpu); /* early, as for a step */
+    assert_true(!vcpu->cpu.cr8_window && vcpu->board->signals);
+    offer(vcpu);
+    assert_int_equal(vcpu->cpu.cr8_window, 3);
+
+    vcpu->board->task_priority = 0x20;
+    offer(vcpu);
+    assert_int_equal(vcpu->cpu.event.info & EVENT_VECTOR, 0x30);
+    assert_true(!vcpu->cpu.cr8_window && !vcpu->board->signals);
+}
+
+TEST(a_new_task_priority_is_signalled_until_events_are_offered)
+{
+    struct vcpu *vcpu = rig_start(MODE_NESTED);
+
+    offer(vcpu);
+    board_set_cr8(vcpu->board, 4);
+    assert_true(!board_pending(vcpu->board) && vcpu->board->signals);
+    offer(vcpu);
+    assert_int_equal(vcpu->board->signals, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -216,6 +258,8 @@ int main(void)
         cmocka_unit_test(an_endless_delivery_does_not_keep_the_core_from_its_own_work),
         cmocka_unit_test(a_machine_check_in_a_guest_is_a_panic),
         cmocka_unit_test(the_unhalt_call_wakes_a_vcpu_with_interrupts_off),
+        cmocka_unit_test(an_interrupt_that_cr8_holds_back_gets_a_window),
+        cmocka_unit_test(a_new_task_priority_is_signalled_until_events_are_offered),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
