@@ -10,6 +10,7 @@ struct cpuid {
 
 #define LEAF_VENDOR         0x0U /* EAX is the last basic leaf */
 #define LEAF_FEATURES       0x1U /* EAX is the signature */
+#define LEAF_DESCRIPTORS    0x2U
 #define LEAF_CACHES         0x4U
 #define LEAF_STRUCTURED     0x7U
 #define LEAF_INTEL_PMU      0xaU

@@ -4,6 +4,7 @@
 
 #include "host/host.h"
 #include "host/speculation.h"
+#include "lib/cache_descriptors.h"
 #include "lib/string.h"
 #include "vcpu/fpu.h"
 #include "vcpu/vcpu.h"
@@ -80,6 +81,18 @@ static void adjust_features(const struct query *query, struct cpuid *result)
     result->edx |= query->cpus > 1 ? EDX_MULTICORE : 0;
     result->ecx |= vcpu_paging(query->vcpu)->cr4 & CR4_OSXSAVE ? ECX_OSXSAVE : 0;
     hide_apic_if_disabled(query, result);
+}
+
+/* As each program starts, glibc asks a dozen questions about the caches. For each that this leaf
+ * does not answer it walks leaf 4, at an exit a cache. A hybrid processor's cores differ. */
+static void adjust_descriptors(const struct query *query, struct cpuid *result)
+{
+    static struct cpuid by_core[MAX_CORES];
+    struct cpuid *completed = &by_core[query->vcpu->core];
+
+    if (!completed->eax)
+        *completed = cache_descriptors_complete(*result, host_common_cpuid);
+    *result = *completed;
 }
 
 /* Only the third level is shared. */
@@ -226,7 +239,7 @@ static const struct rule {
      {ALL, 0xffff, FEATURES_ECX, FEATURES_EDX},
      {.ecx = ECX_X2APIC | ECX_TSC_DEADLINE | ECX_HYPERVISOR},
      adjust_features},
-    {2, 2, {ALL, ALL, ALL, ALL}, {0}, NULL},
+    {LEAF_DESCRIPTORS, LEAF_DESCRIPTORS, {ALL, ALL, ALL, ALL}, {0}, adjust_descriptors},
     {LEAF_CACHES, LEAF_CACHES, {BITS(13, 0), ALL, ALL, ALL}, {0}, adjust_caches},
     {6, 6, {0}, {.eax = EAX_STEADY_APIC_TIMER}, NULL},
     {LEAF_STRUCTURED, LEAF_STRUCTURED, {ALL, ALL, ALL, ALL}, {0}, adjust_structured},
