@@ -152,5 +152,25 @@ bool mmu_may_be_guarded(const struct mmu_cpu *cpu, gpa_t gpa)
 bool mmu_is_guarded(struct mmu_cpu *cpu, gpa_t gpa)
 {
     return guest_map_offset(&cpu->mmu->map, gpa) != GUEST_NOT_RAM && mmu_may_be_guarded(cpu, gpa) &&
-           shadow_is_guarded(cpu, gpa);
+           shadow_is_guarded(cpu, gpa, false);
+}
+
+bool mmu_trap_write(struct mmu_cpu *cpu, gpa_t gpa)
+{
+    return mmu_may_be_guarded(cpu, gpa) && shadow_is_guarded(cpu, gpa, true);
+}
+
+/* An entry that the guest has not marked accessed must wait for a real access. */
+bool mmu_prefill(struct mmu_cpu *cpu, gva_t gva)
+{
+    struct walk walk;
+    u64 common = PTE_ACCESSED;
+
+    if (!cpu->hardware.shadowed ||
+        walk_guest(&cpu->walker, gva, PF_USER | ACCESS_PEEK, &walk) != WALK_OK)
+        return false;
+    for (unsigned level = walk.level; level <= walk.top; level++)
+        common &= walk.entry[level];
+    return common &&
+           shadow_page_fault(cpu, &(struct fault){gva, .error_code = PF_USER}) == FAULT_RESUME;
 }

@@ -95,6 +95,9 @@ enum fault_action mmu_nested_fault(struct mmu_cpu *cpu, struct fault *fault);
 /* Lets the processor itself make the write that gave FAULT_EMULATE; then resume. */
 void mmu_allow_write(struct mmu_cpu *cpu, const struct fault *fault);
 
+/* Does now what a program's next use of `gva` would fault for. False if there is no such page. */
+bool mmu_prefill(struct mmu_cpu *cpu, gva_t gva);
+
 /* ---- The hypervisor's own accesses to guest memory ---- */
 
 struct translation {
@@ -115,6 +118,8 @@ bool mmu_compare_exchange(struct mmu_cpu *cpu, gpa_t gpa, void *expected, const 
 
 /* Whether the guest's own write to `gpa` would exit, because a protected page table is there. */
 bool mmu_is_guarded(struct mmu_cpu *cpu, gpa_t gpa);
+/* The same for RAM that the caller is about to write. The guard may end, as it may at that exit. */
+bool mmu_trap_write(struct mmu_cpu *cpu, gpa_t gpa);
 /* A quick test of RAM, with no lock. If it is false before a direct store, and again after it and a
  * full barrier, the store needs nothing more: a vCPU that guards the page later reads it after a
  * barrier of its own.

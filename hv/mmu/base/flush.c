@@ -45,12 +45,18 @@ static bool runs_despite(const struct mmu_cpu *cpu, unsigned duties)
     return atomic_load(&cpu->in_guest) && atomic_load(&cpu->duties) & duties;
 }
 
+static bool is_awaited(const struct mmu_cpu *cpu)
+{
+    return runs_despite(cpu, MMU_AWAITED) ||
+           (atomic_load(&cpu->stores_directly) && atomic_load(&cpu->new_guards));
+}
+
 /* Leaving the guest takes no lock, so the caller may hold one. */
 static void await_exit(const struct mmu_cpu *cpu)
 {
     u64 deadline = 0;
 
-    for (u64 spins = 1; runs_despite(cpu, MMU_AWAITED); spins++) {
+    for (u64 spins = 1; is_awaited(cpu); spins++) {
         cpu_relax();
         if (spins % SPINS_PER_CLOCK_CHECK)
             continue;
@@ -85,4 +91,16 @@ void flush_everyone_now(struct mmu_cpu *self)
 {
     flush_later(self->mmu, mmu_all_cpus(self->mmu), FLUSH_EVERYTHING);
     flush_await(self, mmu_all_cpus(self->mmu));
+}
+
+/* The same handshake as a flush's, with mmu_begin_stores. Translated code needs no kick. */
+void flush_direct_stores(struct mmu *mmu)
+{
+    unsigned i;
+
+    for_each_bit (i, mmu->shadowed) {
+        atomic_store(&mmu->cpus[i]->new_guards, true);
+        if (unlikely(atomic_load(&mmu->cpus[i]->stores_directly)))
+            await_exit(mmu->cpus[i]);
+    }
 }

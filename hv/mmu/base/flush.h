@@ -29,3 +29,5 @@ void flush_page_later(struct mmu *mmu, u64 cpus, gva_t gva);
 void flush_await(struct mmu_cpu *self, u64 cpus);
 /* Returns once no vCPU can use anything that its TLB held before the call. */
 void flush_everyone_now(struct mmu_cpu *self);
+/* Returns once no translated code can store into a page that has been guarded. */
+void flush_direct_stores(struct mmu *mmu);

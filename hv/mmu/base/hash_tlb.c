@@ -13,6 +13,7 @@ static ALWAYS_INLINE void forget_sized(struct hash_tlb *tlb, gva_t gva, unsigned
 
 void hash_tlb_forget(struct hash_tlb *tlb, gva_t gva)
 {
+    tlb->forgotten |= BIT(hash_tlb_filter_bit(gva));
     if (unlikely(tlb->split & BIT(hash_tlb_filter_bit(gva))))
         hash_tlb_flush_all(tlb);
     forget_sized(tlb, gva, PAGE_SHIFT);

@@ -26,6 +26,7 @@ struct hash_tlb {
     struct hash_tlb_bucket bucket[HASH_TLB_BUCKETS];
     u64 epoch[2];    /* of local and of global entries */
     u64 held, split; /* filters: gigabytes with any entry; with pieces of a page above 2 MiB */
+    u64 forgotten;   /* likewise, where a page was invalidated; the translator clears it */
     bool one_entry;
 };
 

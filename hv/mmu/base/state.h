@@ -102,6 +102,7 @@ struct mmu_cpu {
 
     _Atomic unsigned duties; /* other vCPUs add flushes */
     atomic_bool in_guest;
+    atomic_bool stores_directly, new_guards; /* see mmu_begin_stores */
     unsigned flush_pages;
     gva_t flush_page[MMU_FLUSH_PAGES_MAX + MMU_ASKED_PAGES_MAX];
     _Atomic u64 asked_page[MMU_ASKED_PAGES_MAX]; /* by any vCPU: an address in the page, or 0 */
@@ -209,4 +210,21 @@ static inline void mmu_leave_guest(struct mmu_cpu *cpu)
 {
     atomic_store_explicit(&cpu->in_guest, false, memory_order_release);
     cpu->flush_pages = 0;
+}
+
+/* ---- Round the running of translated code ---- */
+
+/* Until mmu_end_stores the vCPU may store straight into pages that were not guarded when it asked.
+ * Another that guards one waits for that, so the time between is short, and no lock is taken in it.
+ * True: pages have been guarded since the last call, so first forget all that mmu_may_be_guarded.
+ */
+static inline bool mmu_begin_stores(struct mmu_cpu *cpu)
+{
+    atomic_store(&cpu->stores_directly, true);
+    return atomic_load(&cpu->new_guards) && atomic_exchange(&cpu->new_guards, false);
+}
+
+static inline void mmu_end_stores(struct mmu_cpu *cpu)
+{
+    atomic_store_explicit(&cpu->stores_directly, false, memory_order_release);
 }

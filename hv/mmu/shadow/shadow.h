@@ -55,7 +55,7 @@ void shadow_catch_up(struct mmu_cpu *cpu);
 void shadow_begin_write(struct mmu_cpu *cpu);
 void shadow_end_write(struct mmu_cpu *cpu, gpa_t gpa, unsigned size);
 bool shadow_may_be_guarded(const struct shadow *shadow, gpa_t gpa);
-bool shadow_is_guarded(struct mmu_cpu *cpu, gpa_t gpa);
+bool shadow_is_guarded(struct mmu_cpu *cpu, gpa_t gpa, bool writing);
 
 /* accessed.c: how many of this round's sampled entries have been used. */
 u64 shadow_count_accessed(struct mmu_cpu *cpu, unsigned round, bool clear);

@@ -101,6 +101,7 @@ void sync_finish_guarding(struct shadow *shadow)
     struct shadow_table *table;
 
     guard_untracked_frames(shadow);
+    flush_direct_stores(shadow->mmu);
     pool_shootdown(shadow);
     for_each_member (table, &shadow->set[SET_GUARDING]) {
         set_remove(shadow, SET_GUARDING, table);

@@ -115,11 +115,13 @@ bool shadow_may_be_guarded(const struct shadow *shadow, gpa_t gpa)
     return frame_table(&shadow->frames[gpa.addr / PAGE_SIZE]);
 }
 
-bool shadow_is_guarded(struct mmu_cpu *cpu, gpa_t gpa)
+bool shadow_is_guarded(struct mmu_cpu *cpu, gpa_t gpa, bool writing)
 {
     struct shadow *shadow = shadow_lock(cpu);
     bool guarded = frame_is_guarded(shadow, gpa.addr);
 
+    if (guarded && writing)
+        write_stop_guarding(shadow, gpa.addr);
     shadow_unlock(shadow);
     return guarded;
 }
