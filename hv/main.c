@@ -46,15 +46,18 @@ static void read_config(void)
 /* Every VM is checked, and built if it starts at boot, before any runs. */
 static void prepare_vms(void)
 {
+    struct placement *placements[MAX_VMS];
     struct error error;
 
     /* The last is for `selftest`. */
     vms = memory_alloc((config.vm_count + 1) * sizeof(*vms), PAGE_SIZE, MEMORY_ANYWHERE);
     if (!vms)
         host_fail("too little memory for the hypervisor itself; give the machine more");
-    for (unsigned i = 0; i < config.vm_count; i++)
+    for (unsigned i = 0; i < config.vm_count; i++) {
         vm_init(&vms[i], i, &config.vms[i], &listener);
-    if (!placement_assign(vms, config.vm_count, &error))
+        placements[i] = &vms[i].placement;
+    }
+    if (!placement_assign(placements, config.vm_count, &error))
         host_fail("%s", error.message);
     for (unsigned i = 0; i < config.vm_count; i++) {
         const struct vm_config *vm = &config.vms[i];

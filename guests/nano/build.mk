@@ -45,5 +45,5 @@ $(NANO)/%.bin: $(NANO)/%.elf
 	@$(OBJCOPY) -O binary $< $@
 
 # The hypervisor carries it too.
-$(BUILD)/objects/hv/vm/selftest_image.asm.o: $(NANO)/nano.bin
-$(BUILD)/objects/hv/vm/selftest_image.asm.o: private HV_DEFINES += -I$(NANO)/
+$(BUILD)/objects/hv/console/selftest_image.asm.o: $(NANO)/nano.bin
+$(BUILD)/objects/hv/console/selftest_image.asm.o: private HV_DEFINES += -I$(NANO)/

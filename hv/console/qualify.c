@@ -7,6 +7,8 @@
 #include "console/output.h"
 #include "console/replies.h"
 #include "console/selftest.h"
+#include "host/host.h"
+#include "host/outer.h"
 #include "host/screen.h"
 #include "lib/format.h"
 #include "lib/string.h"
@@ -70,27 +72,27 @@ static unsigned current;
 static const char *obstacle(const struct call *call, const struct step *step)
 {
     const struct trial *trial = step->trial;
-    struct platform_info info;
 
-    platform_info(&info);
-    if (!info.nested_paging &&
+    if (!vendor_features.nested_format &&
         (trial->paging == CHOICE_NESTED || trial->flip_ns || trial->flip_exits))
         return "the processor has no nested paging";
-    if (step->needs_counters && !info.has_counters)
-        return info.counter_note;
+    if (step->needs_counters && pmu_source() == COUNTERS_SOFT)
+        return pmu_source_reason();
     if (trial->guest != TRIAL_NANO && trial_linux_vm(call->config) == call->config->vm_count)
         return "the configuration has no VM called " TRIAL_VM;
     return NULL;
 }
 
+static bool physical_counters_are_broken(void)
+{
+    return pmu_is_broken() && !outer_hypervisor() && !outer_is_qemu();
+}
+
 static void excuse(const struct step *step, struct outcome *outcome, const char *reason)
 {
-    struct platform_info info;
-
-    platform_info(&info);
     memset(outcome, 0, sizeof *outcome);
     outcome->detail = reason;
-    outcome->judgement = step->needs_counters && info.counters_broken ? FAIL : SKIP;
+    outcome->judgement = step->needs_counters && physical_counters_are_broken() ? FAIL : SKIP;
 }
 
 static const char *failure(const struct trial *trial, const struct trial_result *result)
@@ -147,13 +149,10 @@ static PRINTF(1, 2) void show(const char *text, ...)
 
 static void show_heading(void)
 {
-    struct platform_info info;
-
-    platform_info(&info);
     screen_clear();
     show("Penumbra " PENUMBRA_VERSION " is qualifying this machine.\n");
-    show("%.48s; %u cores; %s; counters: %s\n", info.processor, info.cores, info.vendor,
-         info.counter_source);
+    show("%.48s; %u cores; %s; counters: %s\n", host_facts()->processor, core_count(), vendor.name,
+         counter_source_name(pmu_source()));
     show("If the screen stays still for four minutes, the last step shown has hung.\n\n");
 }
 

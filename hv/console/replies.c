@@ -4,6 +4,7 @@
 #include "config/keys.h"
 #include "host/clock.h"
 #include "host/host.h"
+#include "host/outer.h"
 #include "lib/format.h"
 #include "lib/string.h"
 
@@ -27,26 +28,25 @@ void reply_help(const struct call *call)
 
 void reply_info(const struct call *call)
 {
-    struct platform_info info;
+    const struct host_facts *facts = host_facts();
     char boot_id[17];
 
     (void)call;
-    platform_info(&info);
-    format(boot_id, sizeof boot_id, "%016lx", info.boot_id);
+    format(boot_id, sizeof boot_id, "%016lx", facts->boot_id);
     record_string("version", PENUMBRA_VERSION);
-    record_string("processor", info.processor);
-    record_number("cores", info.cores);
-    record_number("unused_cores", host_facts()->unused_cores);
-    record_number("tsc_hz", info.tsc_hz);
-    record_string("vendor", info.vendor);
-    record_string("features", info.features);
-    record_bool("nested_paging", info.nested_paging);
-    record_string("outer_hypervisor", info.outer_hypervisor);
-    record_value(NODE_SIZE, "memory", info.memory);
-    record_value(NODE_SIZE, "free_memory", info.free_memory);
-    record_string("counter_source", info.counter_source);
-    record_string("counter_reason", info.counter_note);
-    record_string("loader", info.loader);
+    record_string("processor", facts->processor);
+    record_number("cores", core_count());
+    record_number("unused_cores", facts->unused_cores);
+    record_number("tsc_hz", clock_tsc_hz());
+    record_string("vendor", vendor.name);
+    record_string("features", vendor_features.summary);
+    record_bool("nested_paging", vendor_features.nested_format);
+    record_string("outer_hypervisor", outer_hypervisor());
+    record_value(NODE_SIZE, "memory", facts->memory_bytes);
+    record_value(NODE_SIZE, "free_memory", memory_free_bytes());
+    record_string("counter_source", counter_source_name(pmu_source()));
+    record_string("counter_reason", pmu_source_reason());
+    record_string("loader", facts->loader);
     record_string("serial", serial_description());
     record_number("host_nmis", host_nmi_count());
     record_string("boot_id", boot_id);
@@ -199,7 +199,7 @@ void reply_stats(const struct call *call)
     reply_vm_name(call);
     record_string("mode", paging_mode_name(stats->mode));
     describe_mixture(stats->shadowed, call->config->vms[call->vm].cpus);
-    record_string("counter_source", stats->counter_source);
+    record_string("counter_source", counter_source_name(pmu_source()));
     record_number("switches", stats->switches);
     record_number("exits", stats->exits);
     record_number("sampling_exits", stats->sampling_exits);

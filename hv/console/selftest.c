@@ -30,10 +30,7 @@ static void run_next(struct call *call)
 
 bool selftest_begin(struct call *call)
 {
-    struct platform_info info;
-
-    platform_info(&info);
-    count = info.nested_paging ? SELFTEST_TRIALS : 1;
+    count = vendor_features.nested_format ? SELFTEST_TRIALS : 1;
     current = 0;
     trial_run(call, selftest_trials, results, run_next);
     return true;

@@ -249,7 +249,7 @@ void trial_run(struct call *call, const struct trial *trial, struct trial_result
     now.then = then;
     call->state = CALL_WAITING;
     call->vm = is_nano ? call->config->vm_count : trial_linux_vm(call->config);
-    if (is_nano && !vm_prepare_selftest(call->vm, trial->words, &result->refusal))
+    if (is_nano && !trial_prepare_vm(call->vm, trial->words, &result->refusal))
         then(call);
     else
         enter(call, trial->guest == TRIAL_LINUX_BOOT ? STAGE_STOP : STAGE_PAGING);

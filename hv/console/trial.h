@@ -43,6 +43,10 @@ struct trial_result {
 /* The index of TRIAL_VM, or the number of VMs if there is none. */
 unsigned trial_linux_vm(const struct config *config);
 
+/* trial_vm.c: makes VM `index`, the one after the configuration's last, ready to run the built-in
+ * guest with `cmdline`, on cores that are free now. */
+bool trial_prepare_vm(unsigned index, const char *cmdline, struct error *error);
+
 /* Calls `then` on the console's core when `result` is complete; for a refusal, maybe at once. */
 void trial_run(struct call *call, const struct trial *trial, struct trial_result *result,
                void (*then)(struct call *call));

@@ -1,6 +1,5 @@
 ; Enters an AMD-V guest and comes back at its next exit.
 
-%include "vendor/isolation.inc"
 %include "vendor/registers.inc"
 
 bits 64
@@ -19,7 +18,7 @@ global %1:function
     clgi
     sti
     %if %2
-        isolate_entry
+        isolate_before_load
     %endif
     mov rax, rsi
     guest_registers load
@@ -29,7 +28,7 @@ global %1:function
     guest_registers store
     store rdi, RDI_SLOT
     %if %2
-        isolate_exit
+        isolate_after_store
     %endif
     cli
     stgi

@@ -229,46 +229,40 @@ static void adjust_sizes(const struct query *query, struct cpuid *result)
 }
 
 static const struct rule {
-    u32 first, last;
+    u32 leaf;
     struct cpuid passed, added;
     void (*adjust)(const struct query *query, struct cpuid *result);
+    u32 more; /* leaves that follow, with the same rule */
 } rules[] = {
-    {LEAF_VENDOR, LEAF_VENDOR, {0, ALL, ALL, ALL}, {.eax = LEAF_XSAVE}, NULL},
+    {LEAF_VENDOR, {0, ALL, ALL, ALL}, .added.eax = LEAF_XSAVE},
     {LEAF_FEATURES,
-     LEAF_FEATURES,
      {ALL, 0xffff, FEATURES_ECX, FEATURES_EDX},
-     {.ecx = ECX_X2APIC | ECX_TSC_DEADLINE | ECX_HYPERVISOR},
-     adjust_features},
-    {LEAF_DESCRIPTORS, LEAF_DESCRIPTORS, {ALL, ALL, ALL, ALL}, {0}, adjust_descriptors},
-    {LEAF_CACHES, LEAF_CACHES, {BITS(13, 0), ALL, ALL, ALL}, {0}, adjust_caches},
-    {6, 6, {0}, {.eax = EAX_STEADY_APIC_TIMER}, NULL},
-    {LEAF_STRUCTURED, LEAF_STRUCTURED, {ALL, ALL, ALL, ALL}, {0}, adjust_structured},
-    {LEAF_INTEL_PMU, LEAF_INTEL_PMU, {0}, {0}, adjust_counters},
-    {LEAF_TOPOLOGY, LEAF_TOPOLOGY, {0}, {0}, adjust_topology},
-    {LEAF_XSAVE, LEAF_XSAVE, {ALL, ALL, ALL, 0}, {0}, adjust_xsave},
-    {LEAF_HYPERVISOR, LEAF_HYPERVISOR, {0}, {.eax = LEAF_HYPERVISOR}, adjust_signature},
-    {LEAF_PVCLOCK, LEAF_PVCLOCK, {0}, {.eax = LEAF_PVCLOCK + 1}, adjust_signature},
-    {LEAF_PVCLOCK + 1, LEAF_PVCLOCK + 1, {0}, {.eax = PVCLOCK_FEATURES}, adjust_paravirtual},
-    {LEAF_EXTENDED, LEAF_EXTENDED, {ALL, ALL, ALL, ALL}, {0}, adjust_last_extended},
+     .added.ecx = ECX_X2APIC | ECX_TSC_DEADLINE | ECX_HYPERVISOR,
+     .adjust = adjust_features},
+    {LEAF_DESCRIPTORS, {ALL, ALL, ALL, ALL}, .adjust = adjust_descriptors},
+    {LEAF_CACHES, {BITS(13, 0), ALL, ALL, ALL}, .adjust = adjust_caches},
+    {6, .added.eax = EAX_STEADY_APIC_TIMER},
+    {LEAF_STRUCTURED, {ALL, ALL, ALL, ALL}, .adjust = adjust_structured},
+    {LEAF_INTEL_PMU, .adjust = adjust_counters},
+    {LEAF_TOPOLOGY, .adjust = adjust_topology},
+    {LEAF_XSAVE, {ALL, ALL, ALL, 0}, .adjust = adjust_xsave},
+    {LEAF_HYPERVISOR, .added.eax = LEAF_HYPERVISOR, .adjust = adjust_signature},
+    {LEAF_PVCLOCK, .added.eax = LEAF_PVCLOCK + 1, .adjust = adjust_signature},
+    {LEAF_PVCLOCK + 1, .added.eax = PVCLOCK_FEATURES, .adjust = adjust_paravirtual},
+    {LEAF_EXTENDED, {ALL, ALL, ALL, ALL}, .adjust = adjust_last_extended},
     {LEAF_EXT_FEATURES,
-     LEAF_EXT_FEATURES,
      {ALL, ALL, EXT_FEATURES_ECX, EXT_FEATURES_EDX},
-     {0},
-     adjust_ext_features},
-    {0x80000002, 0x80000006, {ALL, ALL, ALL, ALL}, {0}, NULL}, /* brand string and caches */
-    {0x80000007, 0x80000007, {0}, {.edx = EDX_INVARIANT_TSC}, NULL},
-    {LEAF_EXT_SIZES, LEAF_EXT_SIZES, {.ebx = EXT_SIZES_EBX}, {0}, adjust_sizes},
-    {LEAF_EXT_FEATURES_2,
-     LEAF_EXT_FEATURES_2,
-     {.eax = EXT_FEATURES_2_EAX, .ecx = ECX_TSA_NO},
-     {0},
-     adjust_immunities},
+     .adjust = adjust_ext_features},
+    {LEAF_BRAND, {ALL, ALL, ALL, ALL}, .more = 4}, /* and the caches */
+    {0x80000007, .added.edx = EDX_INVARIANT_TSC},
+    {LEAF_EXT_SIZES, {.ebx = EXT_SIZES_EBX}, .adjust = adjust_sizes},
+    {LEAF_EXT_FEATURES_2, {EXT_FEATURES_2_EAX, 0, ECX_TSA_NO, 0}, .adjust = adjust_immunities},
 };
 
 struct cpuid cpuid_for_guest(struct vcpu *vcpu, u32 leaf, u32 subleaf)
 {
     for (const struct rule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
-        if (leaf < rule->first || leaf > rule->last)
+        if (leaf - rule->leaf > rule->more)
             continue;
 
         struct cpuid host = masked(host_common_cpuid(leaf, subleaf), rule->passed);

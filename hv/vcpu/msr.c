@@ -80,12 +80,6 @@ static bool check_mtrr(u32 msr, u64 value)
     return !(value & ~(address | BITS(7, 0))) && types_valid(value, 1, MTRR_TYPES);
 }
 
-static bool check_read_only(u32 msr, u64 value)
-{
-    (void)msr, (void)value;
-    return false;
-}
-
 static u64 read_tsc(struct vcpu *vcpu)
 {
     return vcpu_tsc(vcpu);
@@ -119,6 +113,7 @@ static const struct rule {
     u32 first, more; /* `more` follow `first`, and so do their stored words */
     size_t offset;
     u64 constant;
+    bool read_only;
     bool (*check)(u32 msr, u64 value);
     u64 (*read)(struct vcpu *vcpu);
     bool (*write)(struct vcpu *vcpu, u64 value);
@@ -130,23 +125,23 @@ static const struct rule {
     {MSR_PVCLOCK_TIME, STORED(pvclock.time), .write = pvclock_write_time},
     {MSR_POLL_CONTROL, STORED(msrs.poll_control)},
     {MSR_HOST_PAT, STORED(msrs.pat), .check = check_pat},
-    {MSR_MTRR_CAPABILITIES, .constant = MTRR_CAPABILITIES, .check = check_read_only},
+    {MSR_MTRR_CAPABILITIES, .constant = MTRR_CAPABILITIES, .read_only = true},
     {MSR_MTRR_DEFAULT, STORED(msrs.mtrr_default), .check = check_mtrr},
     {MSR_MTRR_VARIABLE, 2 * MTRR_VARIABLE_RANGES - 1, STORED(msrs.mtrr_variable),
      .check = check_mtrr},
     {MSR_MTRR_FIXED_64K, STORED(msrs.mtrr_fixed[0]), .check = check_mtrr},
     {MSR_MTRR_FIXED_16K, 1, STORED(msrs.mtrr_fixed[1]), .check = check_mtrr},
     {MSR_MTRR_FIXED_4K, 7, STORED(msrs.mtrr_fixed[3]), .check = check_mtrr},
-    {MSR_MCG_CAPABILITIES, .check = check_read_only}, /* no banks */
+    {MSR_MCG_CAPABILITIES, .read_only = true}, /* no banks */
     {MSR_MCG_STATUS, STORED(msrs.mcg_status)},
     {MSR_MISC_ENABLE, STORED(msrs.misc_enable)},
-    {MSR_ARCH_CAPABILITIES, STORED(msrs.arch_capabilities), .check = check_read_only},
-    {MSR_FEATURE_CONTROL, .constant = FEATURE_CONTROL_LOCKED, .check = check_read_only},
+    {MSR_ARCH_CAPABILITIES, STORED(msrs.arch_capabilities), .read_only = true},
+    {MSR_FEATURE_CONTROL, .constant = FEATURE_CONTROL_LOCKED, .read_only = true},
 
     /* Kernels assume these from the processor's model, without asking CPUID. */
-    {MSR_PLATFORM_ID, .check = check_read_only},
-    {MSR_PLATFORM_INFO, .check = check_read_only},
-    {MSR_SMI_COUNT, .check = check_read_only},
+    {MSR_PLATFORM_ID, .read_only = true},
+    {MSR_PLATFORM_INFO, .read_only = true},
+    {MSR_SMI_COUNT, .read_only = true},
     {MSR_MICROCODE, STORED(msrs.microcode), .write = ignore_write},
     {MSR_MISC_FEATURES, .constant = 0},
     {MSR_DEBUG_CONTROL, .constant = 0},
@@ -203,7 +198,7 @@ bool msr_write(struct vcpu *vcpu, u32 msr, u64 value)
 
     const struct rule *rule = find_rule(msr);
 
-    if (!rule || (rule->check && !rule->check(msr, value)))
+    if (!rule || rule->read_only || (rule->check && !rule->check(msr, value)))
         return false;
     if (rule->write)
         return rule->write(vcpu, value);

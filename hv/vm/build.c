@@ -21,7 +21,8 @@ static void tell_leader_of_ending(struct vcpu_group *group)
     core_post(vm_of(group)->cores[0], &vm_of(group)->ended);
 }
 
-static const struct vcpu_ops vcpu_ops = {tell_leader_of_ending, stress_count_exit, region_mark};
+static const struct vcpu_ops vcpu_ops = {tell_leader_of_ending, stress_count_exit,
+                                         stats_mark_region};
 
 static size_t serial_room(void *owner)
 {
@@ -168,7 +169,7 @@ static bool load_guest(struct vm *vm, struct error *error)
 
 bool vm_build(struct vm *vm, struct error *error)
 {
-    if (!placement_claim(vm, error))
+    if (!placement_claim(&vm->placement, error))
         return false;
     if (create_mmu(vm, error) && sampler_create(&vm->sampler, &mode_sampler_ops, &vm->mmu, error) &&
         create_vcpus(vm, error) && load_guest(vm, error))
@@ -186,5 +187,5 @@ void vm_dismantle(struct vm *vm)
         vcpu_destroy(vm->group.vcpus[--vm->group.count]);
     vm->group.board = NULL;
     memset(&vm->group.quiesce, 0, sizeof(vm->group.quiesce));
-    placement_release(vm);
+    placement_release(&vm->placement);
 }

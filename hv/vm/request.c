@@ -118,7 +118,7 @@ static bool serve_trace(struct vm *vm, struct request *request)
 
 static bool serve_stats(struct vm *vm, struct request *request)
 {
-    (request->region ? region_read : stats_read)(vm, &request->stats);
+    stats_read(vm, request->region, &request->stats);
     if (request->reset)
         stats_reset(vm);
     return true;

@@ -1,24 +1,10 @@
-/* All that the console asks of the VMs and the host. Core 0 calls it; nothing here blocks.
+/* All that the console asks of the VMs. Core 0 calls it; nothing here blocks.
  * A VM is named by its index in the configuration. */
 #pragma once
 
 #include "vm/vm.h"
 
 /* ---- Answered at once ---- */
-
-struct platform_info {
-    const char *vendor;   /* "vmx" or "svm" */
-    const char *features; /* of that extension, as words */
-    const char *processor, *loader, *counter_source;
-    const char *counter_note;     /* whose events are counted, or why the source is `soft` */
-    const char *outer_hypervisor; /* NULL: none */
-    unsigned cores;
-    bool nested_paging, has_counters;
-    bool counters_broken; /* a physical processor has them, and they do not count */
-    u64 memory, free_memory, tsc_hz, boot_id;
-};
-
-void platform_info(struct platform_info *info);
 
 struct vm_status {
     enum vm_state state;
@@ -36,10 +22,6 @@ bool vm_send(unsigned index, const void *bytes, size_t size);
 
 /* The sum over the vCPUs of a VM that is up. Any core may ask. */
 u64 vm_exits_so_far(unsigned index);
-
-/* Makes VM `index`, the one after the configuration's last, ready to run the built-in guest with
- * `cmdline`, on cores that are free now. */
-bool vm_prepare_selftest(unsigned index, const char *cmdline, struct error *error);
 
 /* ---- Requests ---- */
 

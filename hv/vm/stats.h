@@ -1,6 +1,7 @@
 /* A VM's figures: the leader's record of its switches, and sums of its vCPUs' counters. */
 #pragma once
 
+#include "lib/histogram.h"
 #include "mmu/superpages.h"
 #include "policy/policy.h"
 #include "vcpu/vcpu.h"
@@ -23,7 +24,6 @@ struct region_marks {
 struct vm_stats {
     enum paging_mode mode;
     u64 shadowed; /* the set of vCPUs in that mode, if it is shadow */
-    const char *counter_source;
     u64 switches;
     u64 exit_price; /* the TSC's cycles for the shortest entry and exit; 0 if none was timed */
     u64 time_ns[PAGING_MODES];          /* the mean over the vCPUs */
@@ -50,41 +50,35 @@ struct switch_record {
     char reason[VERDICT_REASON_SIZE];
 };
 
-/* Pauses are counted in buckets, 2^PAUSE_PRECISION of them to each power of two. */
-#define PAUSE_PRECISION 5
-#define PAUSE_BUCKETS   ((65 - PAUSE_PRECISION) << PAUSE_PRECISION)
-
-struct pauses {
-    u64 count, longest;
-    u32 buckets[PAUSE_BUCKETS];
+/* The figures for some stretches of a VM's time. Its counters are subtracted from `totals` where a
+ * stretch begins and added where it ends, which leaves what lay between. */
+struct ledger {
+    struct vm_stats totals;
+    struct histogram pauses;
 };
 
-void pauses_add(struct pauses *pauses, u64 ns);
-u64 pauses_median(const struct pauses *pauses);
-
 struct stats {
-    u64 since; /* the time up to which `time_ns` has been counted */
-    u64 time_ns[PAGING_MODES];
-    struct pauses pauses;
+    struct spinlock lock;
+    u64 since;             /* the time up to which the ledgers have been counted */
+    struct ledger whole;   /* one stretch, which has not ended */
+    struct ledger regions; /* those that the guest has marked (docs/processor.md) */
+
+    /* Only the leader changes these. */
     struct vm_stats counters; /* as last summed; all that is left once the VM has stopped */
-    struct vm_stats baseline; /* at the last reset */
     u64 history_count;
     struct switch_record history[SWITCH_HISTORY];
 };
 
-/* On any core: the vCPUs' counters as they are now, or as they were when the VM stopped. */
-void stats_sum(const struct vm *vm, struct vm_stats *sum);
-void stats_add_counters(struct vm_stats *sum, const struct vm_stats *more, s64 sign);
+/* On the core of the vCPU that made the mark. */
+void stats_mark_region(struct vcpu_group *group, bool begins);
 
 /* The rest are on the leader. */
 void stats_begin(struct vm *vm);
 /* Brings the figures up to date. Call it before the VM's state changes. */
 void stats_update(struct vm *vm);
-/* On any core: shares `ns` between the modes, by the vCPUs that are in each. */
-void stats_add_time(const struct vm *vm, u64 time_ns[PAGING_MODES], u64 ns);
 /* Before `vm->shadowed` changes. The caller fills in the record's modes. */
 struct switch_record *stats_note_switch(struct vm *vm, const char *reason, u64 pause_ns);
-/* Fills in what is neither a time nor a counter. */
-void stats_describe(const struct vm *vm, const struct pauses *pauses, struct vm_stats *result);
-void stats_read(struct vm *vm, struct vm_stats *result);
+/* Of the whole, or of the regions alone. One that is open counts up to now. */
+void stats_read(struct vm *vm, bool regions, struct vm_stats *result);
+/* Follows a stats_read, so that nothing falls between the two. Forgets even an open region. */
 void stats_reset(struct vm *vm);

@@ -1,31 +1,5 @@
 /* What the console can ask without waiting for a leader. */
-#include "host/host.h"
-#include "host/outer.h"
-#include "pmu/pmu.h"
 #include "vm/request.h"
-
-void platform_info(struct platform_info *info)
-{
-    const struct host_facts *facts = host_facts();
-
-    *info = (struct platform_info){
-        .vendor = vendor.name,
-        .features = vendor_features.summary,
-        .processor = facts->processor,
-        .loader = facts->loader,
-        .counter_source = counter_source_name(pmu_source()),
-        .counter_note = pmu_source_reason(),
-        .has_counters = pmu_source() != COUNTERS_SOFT,
-        .counters_broken = pmu_is_broken() && !outer_hypervisor() && !outer_is_qemu(),
-        .outer_hypervisor = outer_hypervisor(),
-        .cores = core_count(),
-        .nested_paging = vendor_features.nested_format,
-        .memory = facts->memory_bytes,
-        .free_memory = memory_free_bytes(),
-        .tsc_hz = clock_tsc_hz(),
-        .boot_id = facts->boot_id,
-    };
-}
 
 void vm_read_status(unsigned index, struct vm_status *status)
 {

@@ -4,6 +4,8 @@
  *   ended, or a command -> vm_stop -> (every vCPU finishes) -> finished */
 #include "vm/vm.h"
 
+#include "lib/string.h"
+
 struct vm *vms;
 
 static struct vcpu *_Atomic assigned[MAX_CORES];
@@ -209,6 +211,9 @@ void vm_init(struct vm *vm, unsigned index, const struct vm_config *config,
     vm->index = index;
     vm->listener = listener;
     vm->config = config;
+    memcpy(vm->cores, config->cores, sizeof(vm->cores));
+    vm->placement = (struct placement){config->name,      config->memory,     config->cpus,
+                                       config->autostart, config->core_count, vm->cores};
     vm->settings = (struct vm_settings){
         .choice = config->paging,
         .held =

@@ -4,8 +4,8 @@
 
 #include "config/config.h"
 #include "dev/overlay.h"
+#include "host/placement.h"
 #include "vm/inspect.h"
-#include "vm/region.h"
 
 enum vm_state {
     VM_STOPPED,
@@ -61,6 +61,7 @@ struct vm {
     const struct vm_config *config;
     const struct vm_listener *listener;
     unsigned cores[MAX_VCPUS];
+    struct placement placement;
     struct guest_file builtin_kernel; /* in the place of a file, if it has data */
 
     /* Only the leader changes these, under `lock`, so that core 0 may read them under it. */
@@ -81,7 +82,7 @@ struct vm {
     struct error failure;
     struct work launch, begun, ended, finished;
 
-    struct regions regions; /* any of its cores, under their own lock */
+    struct stats stats; /* any of its cores, under its own lock */
 
     /* The leader's alone. */
     struct request *waiting;  /* the start or stop in progress, if the console asked for it */
@@ -92,7 +93,6 @@ struct vm {
     u64 paused_ticks; /* of the TSC, in the last pause; the vCPUs read it as they resume */
     struct timer audit;
     struct superpage_timer superpages;
-    struct stats stats;
     struct overlay kept_disk;  /* with `keep_disk`, from the first start on */
     struct vm_dump last_state; /* when it last stopped or was inspected */
 };
@@ -126,16 +126,6 @@ static inline bool vm_flips(const struct vm_settings *settings)
 {
     return settings->flip_ns || settings->flip_exits;
 }
-
-/* ---- placement.c ---- */
-
-/* At boot: fills in every VM's `cores`. */
-bool placement_assign(struct vm *all, unsigned count, struct error *error);
-/* Takes all of a VM's cores, or none. */
-bool placement_claim(struct vm *vm, struct error *error);
-void placement_release(struct vm *vm);
-/* Lists up to `most` cores on which no VM is running. Returns how many. */
-unsigned placement_free_cores(unsigned *cores, unsigned most);
 
 /* ---- build.c; on any core, while the VM is stopped ---- */
 

@@ -18,16 +18,10 @@
 
 struct vmx_capabilities vmx_capabilities;
 
-static const struct {
-    const char *name;
-    u32 msr, true_msr;
-    u32 always;   /* needed, and always set */
-    u32 toggled;  /* needed both set and clear */
-    u32 optional; /* set where the processor has them */
-} words[CONTROL_WORDS] = {
-    [PIN] = {"pin-based", 0x481, 0x48d, PIN_INTERRUPT_EXITS | PIN_NMI_EXITS | PIN_VIRTUAL_NMIS, 0,
-             0},
-    [PRIMARY] = {"primary", 0x482, 0x48e,
+const struct control_rule vmx_controls[CONTROL_WORDS] = {
+    [PIN] = {"pin-based", VMCS_PIN_CONTROLS, 0x481, 0x48d,
+             PIN_INTERRUPT_EXITS | PIN_NMI_EXITS | PIN_VIRTUAL_NMIS, 0, 0},
+    [PRIMARY] = {"primary", VMCS_PRIMARY_CONTROLS, 0x482, 0x48e,
                  PRIMARY_TSC_OFFSET | PRIMARY_HLT_EXITS | PRIMARY_MWAIT_EXITS |
                      PRIMARY_RDPMC_EXITS | PRIMARY_CR8_LOAD_EXITS | PRIMARY_CR8_STORE_EXITS |
                      PRIMARY_IO_BITMAPS | PRIMARY_MSR_BITMAP | PRIMARY_MONITOR_EXITS |
@@ -35,21 +29,21 @@ static const struct {
                  PRIMARY_INTERRUPT_WINDOW | PRIMARY_NMI_WINDOW | PRIMARY_INVLPG_EXITS |
                      PRIMARY_CR3_LOAD_EXITS | PRIMARY_CR3_STORE_EXITS,
                  PRIMARY_TPR_SHADOW},
-    [SECONDARY] = {"secondary", 0x48b, 0x48b, SECONDARY_WBINVD_EXITS,
+    [SECONDARY] = {"secondary", VMCS_SECONDARY_CONTROLS, 0x48b, 0x48b, SECONDARY_WBINVD_EXITS,
                    SECONDARY_EPT | SECONDARY_UNRESTRICTED,
                    SECONDARY_RDTSCP | SECONDARY_VPID | SECONDARY_INVPCID},
-    [ON_EXIT] = {"exit", 0x483, 0x48f, ON_EXIT_SAVE_DEBUG | ON_EXIT_64_BIT_HOST | ON_EXIT_LOAD_EFER,
-                 0, 0},
-    [ON_ENTRY] = {"entry", 0x484, 0x490, ON_ENTRY_LOAD_DEBUG | ON_ENTRY_LOAD_EFER,
-                  ON_ENTRY_LONG_MODE, 0},
+    [ON_EXIT] = {"exit", VMCS_EXIT_CONTROLS, 0x483, 0x48f,
+                 ON_EXIT_SAVE_DEBUG | ON_EXIT_64_BIT_HOST | ON_EXIT_LOAD_EFER, 0, 0},
+    [ON_ENTRY] = {"entry", VMCS_ENTRY_CONTROLS, 0x484, 0x490,
+                  ON_ENTRY_LOAD_DEBUG | ON_ENTRY_LOAD_EFER, ON_ENTRY_LONG_MODE, 0},
 };
 
 static bool check_ept(struct vmx_capabilities *capabilities, u64 (*read_msr)(u32),
                       struct error *error)
 {
     u64 needed = EPT_FOUR_LEVELS | EPT_WRITE_BACK | EPT_HAS_INVEPT;
-    bool has_secondary = read_msr(words[PRIMARY].msr) >> 32 & PRIMARY_HAS_SECONDARY;
-    u64 secondary = has_secondary ? read_msr(words[SECONDARY].msr) >> 32 : 0;
+    bool has_secondary = read_msr(vmx_controls[PRIMARY].msr) >> 32 & PRIMARY_HAS_SECONDARY;
+    u64 secondary = has_secondary ? read_msr(vmx_controls[SECONDARY].msr) >> 32 : 0;
 
     if (!(secondary & SECONDARY_EPT))
         return fail(error, "no_virtualization", "this processor's VT-x has no EPT" TOO_OLD);
@@ -81,17 +75,17 @@ bool vmx_read_capabilities(struct vmx_capabilities *capabilities, u64 (*read_msr
     if (!check_ept(capabilities, read_msr, error))
         return false;
     for (unsigned word = 0; word < CONTROL_WORDS; word++) {
-        u64 msr = read_msr(basic & BASIC_TRUE_CONTROLS ? words[word].true_msr : words[word].msr);
+        const struct control_rule *rule = &vmx_controls[word];
+        u64 msr = read_msr(basic & BASIC_TRUE_CONTROLS ? rule->true_msr : rule->msr);
         u32 forced = (u32)msr, allowed = (u32)(msr >> 32);
-        u32 missing = ((words[word].always | words[word].toggled) & ~allowed) |
-                      (words[word].toggled & forced);
+        u32 missing = ((rule->always | rule->toggled) & ~allowed) | (rule->toggled & forced);
 
         if (missing)
             return fail(error, "no_virtualization",
                         "this processor's VT-x does not let Penumbra choose the %s controls 0x%x",
-                        words[word].name, missing);
+                        rule->name, missing);
         capabilities->allowed[word] = allowed;
-        capabilities->base[word] = forced | words[word].always | (words[word].optional & allowed);
+        capabilities->base[word] = forced | rule->always | (rule->optional & allowed);
     }
     if (capabilities->base[PRIMARY] & PRIMARY_TPR_SHADOW)
         capabilities->base[PRIMARY] &= ~(PRIMARY_CR8_LOAD_EXITS | PRIMARY_CR8_STORE_EXITS);

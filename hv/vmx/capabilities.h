@@ -14,6 +14,15 @@ enum control_word {
     CONTROL_WORDS
 };
 
+extern const struct control_rule {
+    const char *name;
+    enum vmcs_field field;
+    u32 msr, true_msr;
+    u32 always;   /* needed, and always set */
+    u32 toggled;  /* needed both set and clear */
+    u32 optional; /* set where the processor has them */
+} vmx_controls[CONTROL_WORDS];
+
 #define EPT_FOUR_LEVELS    BIT(6)
 #define EPT_WRITE_BACK     BIT(14)
 #define EPT_LARGE_PAGES    BIT(16)

@@ -1,6 +1,5 @@
 ; Enters a VT-x guest and comes back at its next exit.
 
-%include "vendor/isolation.inc"
 %include "vendor/registers.inc"
 
 %define VMCS_HOST_RSP 0x6c14
@@ -13,7 +12,7 @@ section .text
 ; The host's interrupts cause exits although IF is clear, and stay pending.
 global vmx_enter_isolated:function, vmx_enter:function
 vmx_enter_isolated:
-    isolate_entry
+    isolate_before_load
 vmx_enter:
     save_host_registers
     push rdi
@@ -50,7 +49,7 @@ global %1:function
     store rdi, RDI_SLOT
     pop qword [rax + 8 * RAX_SLOT]
     %if %2
-        isolate_exit
+        isolate_after_store
     %endif
     pop rdi
     mov eax, 1

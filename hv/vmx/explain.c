@@ -15,17 +15,6 @@
 #define ERROR_BAD_HOST_STATE 8
 #define FAILED_ON_PDPTES     2 /* the exit qualification */
 
-static const struct {
-    enum vmcs_field field;
-    const char *name;
-} control_fields[CONTROL_WORDS] = {
-    [PIN] = {VMCS_PIN_CONTROLS, "pin-based"},
-    [PRIMARY] = {VMCS_PRIMARY_CONTROLS, "primary"},
-    [SECONDARY] = {VMCS_SECONDARY_CONTROLS, "secondary"},
-    [ON_EXIT] = {VMCS_EXIT_CONTROLS, "exit"},
-    [ON_ENTRY] = {VMCS_ENTRY_CONTROLS, "entry"},
-};
-
 static bool in_long_mode(void)
 {
     return vmcs_read(VMCS_ENTRY_CONTROLS) & ON_ENTRY_LONG_MODE;
@@ -154,11 +143,11 @@ static size_t name_the_fault(const struct guest_cpu *cpu, const struct segment *
     const char *rule = broken_register_rule();
 
     for (unsigned word = 0; word < CONTROL_WORDS; word++) {
-        u64 unknown = vmcs_read(control_fields[word].field) & ~vmx_capabilities.allowed[word];
+        u64 unknown = vmcs_read(vmx_controls[word].field) & ~vmx_capabilities.allowed[word];
 
         if (unknown)
             return format(text, size, "the processor lacks the %s controls 0x%lx",
-                          control_fields[word].name, unknown);
+                          vmx_controls[word].name, unknown);
     }
     if (rule || (rule = broken_event_rule(cpu)))
         return format(text, size, "%s", rule);
@@ -206,8 +195,7 @@ void vmx_explain_failure(struct guest_cpu *cpu, char *text, size_t size)
 
     length += format(text + length, size - length, "\nVMCS: controls");
     for (unsigned word = 0; word < CONTROL_WORDS; word++)
-        length +=
-            format(text + length, size - length, " %lx", vmcs_read(control_fields[word].field));
+        length += format(text + length, size - length, " %lx", vmcs_read(vmx_controls[word].field));
     for (unsigned i = 0; i < COUNT_OF(shown); i++)
         length += format(text + length, size - length, "%s%s %lx", i % 6 == 2 ? "\n" : ", ",
                          shown[i].name, vmcs_read(shown[i].field));

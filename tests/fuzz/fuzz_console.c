@@ -1,7 +1,8 @@
 /* Any bytes as console input, mixed with guest output and the passing of time. Afterwards the
  * console must still answer, and all that it prints in JSON format must be
  * records. */
-// sources: hv/console/*.c hv/config/*.c hv/policy/*.c -ljansson
+// sources: hv/console/[!t]*.c hv/console/terminal.c hv/console/trial.c
+// sources: hv/config/*.c hv/policy/*.c hv/host/outer.c -ljansson
 // sources: tests/unit/console/machine.c tests/unit/console/vms.c
 #include <jansson.h>
 #include <setjmp.h>

@@ -69,7 +69,8 @@ bool serial_may_bring(u8 byte)
 
 const struct host_facts *host_facts(void)
 {
-    static const struct host_facts facts;
+    static const struct host_facts facts = {
+        .processor = "Fake", .loader = "uefi", .memory_bytes = 4 * GIB, .boot_id = 0xabc};
 
     return &facts;
 }

@@ -1,8 +1,11 @@
-/* A fake of control.h. Its results are as large as results can be. */
+/* A fake of vm/request.h, and of the layers below that `info` asks.
+ * Its results are as large as results can be. */
 #include "vms.h"
 
 #include <string.h>
 
+#include "console/trial.h"
+#include "fakes/fake_memory.h"
 #include "host/host.h"
 #include "host/panic.h"
 #include "host/screen.h"
@@ -24,22 +27,32 @@ const struct config *vms_reset(enum console_format format)
                                                 .settings.choice = CHOICE_AUTO,
                                                 .cpus = config.vms[vm].cpus,
                                                 .cores = config.vms[vm].cores};
+    fake_memory_free = 1536 * MIB;
     pending = NULL;
     return &config;
 }
 
-void platform_info(struct platform_info *info)
+struct vendor vendor = {.name = "svm"};
+struct vendor_features vendor_features = {&(struct nested_format){0}, .summary = "npt"};
+
+unsigned core_count(void)
 {
-    *info = (struct platform_info){.vendor = "svm",
-                                   .features = "npt",
-                                   .processor = "Fake",
-                                   .loader = "uefi",
-                                   .counter_source = "soft",
-                                   .cores = 128,
-                                   .nested_paging = true,
-                                   .memory = 4 * GIB,
-                                   .free_memory = 1536 * MIB,
-                                   .boot_id = 0xabc};
+    return 128;
+}
+
+enum counter_source pmu_source(void)
+{
+    return COUNTERS_SOFT;
+}
+
+const char *pmu_source_reason(void)
+{
+    return NULL;
+}
+
+bool pmu_is_broken(void)
+{
+    return false;
 }
 
 void screen_clear(void)
@@ -92,7 +105,7 @@ bool vm_send(unsigned index, const void *bytes, size_t size)
     return true;
 }
 
-bool vm_prepare_selftest(unsigned index, const char *cmdline, struct error *error)
+bool trial_prepare_vm(unsigned index, const char *cmdline, struct error *error)
 {
     return fail(error, "no_cores", "no core is free for VM %u to run %s", index, cmdline);
 }
@@ -131,8 +144,7 @@ static void fill_dump(struct vm_dump *dump, unsigned cpus)
 static void inspect(struct request *request)
 {
     if (request->kind == REQUEST_STATS)
-        request->stats = (struct vm_stats){.counter_source = "soft",
-                                           .switches = 3,
+        request->stats = (struct vm_stats){.switches = 3,
                                            .exits = 9,
                                            .time_ns = {1500000, 20},
                                            .pause_median_ns = 7,

@@ -141,7 +141,7 @@ void rig_configure(const char *lines)
     if (!config_parse(&config, text, size, &error))
         fail_msg("%s", error.message);
     vm_init(vm, 0, &config.vms[0], &listener);
-    assert_true(placement_assign(vm, 1, &error));
+    assert_true(placement_assign((struct placement *[]){&vm->placement}, 1, &error));
 }
 
 void rig_start(const char *lines)

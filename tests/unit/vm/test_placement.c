@@ -3,8 +3,8 @@
 
 #include "host/host.h"
 #include "host/isolation.h"
+#include "host/placement.h"
 #include "unit.h"
-#include "vm/vm.h"
 
 #define CORES 8
 
@@ -12,11 +12,12 @@
     assert_memory_equal(machines[vm].cores, ((unsigned[]){__VA_ARGS__}),                           \
                         sizeof((unsigned[]){__VA_ARGS__}))
 
+#define ON_CORE(core) .cpus = 1, .names_cores = true, .cores = named_core(core)
+
 struct isolation isolation;
 
 static struct core_topology topology[CORES];
-static struct vm_config configs[3];
-static struct vm machines[3];
+static struct placement machines[3];
 static struct error error;
 
 unsigned core_count(void)
@@ -29,6 +30,14 @@ const struct core_topology *host_topology(unsigned core)
     return &topology[core];
 }
 
+static unsigned *named_core(unsigned core)
+{
+    static unsigned numbers[CORES + 1];
+
+    numbers[core] = core;
+    return &numbers[core];
+}
+
 static int set_up(void **state)
 {
     (void)state;
@@ -36,24 +45,28 @@ static int set_up(void **state)
     for (unsigned core = 0; core < CORES; core++)
         topology[core] = (struct core_topology){.physical_core = core / 2, .thread = core % 2};
     for (unsigned i = 0; i < COUNT_OF(machines); i++)
-        if (machines[i].config)
-            placement_release(&machines[i]);
+        placement_release(&machines[i]);
     return 0;
 }
 
 static bool assign(unsigned count)
 {
-    for (unsigned i = 0; i < count; i++)
-        machines[i].config = &configs[i];
-    return placement_assign(machines, count, &error);
+    static unsigned chosen[COUNT_OF(machines)][MAX_VCPUS];
+    struct placement *placements[COUNT_OF(machines)];
+
+    for (unsigned i = 0; i < count; i++) {
+        if (!machines[i].names_cores)
+            machines[i].cores = chosen[i];
+        placements[i] = &machines[i];
+    }
+    return placement_assign(placements, count, &error);
 }
 
 static void named_cores_come_first_and_siblings_last(void **state)
 {
     (void)state;
-    configs[0] = (struct vm_config){"a", .cpus = 4, .autostart = true};
-    configs[1] =
-        (struct vm_config){"b", .cpus = 1, .core_count = 1, .cores = {2}, .autostart = true};
+    machines[0] = (struct placement){"a", .cpus = 4, .autostart = true};
+    machines[1] = (struct placement){"b", ON_CORE(2), .autostart = true};
     assert_true(assign(2));
     assert_memory_equal(machines[0].cores, ((unsigned[]){0, 4, 6, 1}), 4 * sizeof(unsigned));
     assert_int_equal(machines[1].cores[0], 2);
@@ -62,13 +75,13 @@ static void named_cores_come_first_and_siblings_last(void **state)
 static void too_few_cores_is_an_error(void **state)
 {
     (void)state;
-    configs[0] = (struct vm_config){"a", .cpus = CORES + 1};
+    machines[0] = (struct placement){"a", .cpus = CORES + 1};
     assert_false(assign(1));
     assert_non_null(strstr(error.message, "vm a has 9 vCPUs, but this machine has only 8 cores"));
-    configs[0] = (struct vm_config){"a", .cpus = 1, .core_count = 1, .cores = {CORES}};
+    machines[0] = (struct placement){"a", ON_CORE(CORES)};
     assert_false(assign(1));
-    configs[0] = (struct vm_config){"a", .cpus = 5, .autostart = true};
-    configs[1] = (struct vm_config){"b", .cpus = 4, .autostart = true};
+    machines[0] = (struct placement){"a", .cpus = 5, .autostart = true};
+    machines[1] = (struct placement){"b", .cpus = 4, .autostart = true};
     assert_false(assign(2));
     assert_non_null(strstr(error.message, "which vm a has"));
 }
@@ -76,9 +89,9 @@ static void too_few_cores_is_an_error(void **state)
 static void vms_that_share_cores_take_turns(void **state)
 {
     (void)state;
-    configs[0] = (struct vm_config){"a", .cpus = 5, .autostart = true};
-    configs[1] = (struct vm_config){"b", .cpus = 4};
-    configs[2] = (struct vm_config){"c", .cpus = 1, .core_count = 1, .cores = {7}};
+    machines[0] = (struct placement){"a", .cpus = 5, .autostart = true};
+    machines[1] = (struct placement){"b", .cpus = 4};
+    machines[2] = (struct placement){"c", ON_CORE(7)};
     assert_true(assign(3));
     assert_true(placement_claim(&machines[0], &error));
     assert_false(placement_claim(&machines[1], &error));
@@ -101,9 +114,9 @@ static void a_vm_keeps_to_one_node_where_it_fits(void **state)
 {
     (void)state;
     use_two_sockets();
-    configs[0] = (struct vm_config){"a", .cpus = 2, .autostart = true};
-    configs[1] = (struct vm_config){"b", .cpus = 3, .autostart = true};
-    configs[2] = (struct vm_config){"c", .cpus = 3, .autostart = true};
+    machines[0] = (struct placement){"a", .cpus = 2, .autostart = true};
+    machines[1] = (struct placement){"b", .cpus = 3, .autostart = true};
+    machines[2] = (struct placement){"c", .cpus = 3, .autostart = true};
     assert_true(assign(3));
     ASSERT_CORES(0, 0, 2);
     ASSERT_CORES(1, 1, 3, 5);
@@ -114,8 +127,8 @@ static void a_vm_goes_where_its_memory_fits(void **state)
 {
     (void)state;
     use_two_sockets();
-    configs[0] = (struct vm_config){"a", .cpus = 1, .memory = 5 * GIB, .autostart = true};
-    configs[1] = (struct vm_config){"b", .cpus = 2, .memory = 5 * GIB, .autostart = true};
+    machines[0] = (struct placement){"a", .cpus = 1, .memory = 5 * GIB, .autostart = true};
+    machines[1] = (struct placement){"b", .cpus = 2, .memory = 5 * GIB, .autostart = true};
     assert_true(assign(2));
     ASSERT_CORES(1, 1, 3);
 }
@@ -126,7 +139,7 @@ static void sockets_count_without_an_srat(void **state)
     use_two_sockets();
     for (unsigned core = 0; core < CORES; core++)
         topology[core].node = (struct memory_span){0};
-    configs[0] = (struct vm_config){"a", .cpus = 3, .autostart = true};
+    machines[0] = (struct placement){"a", .cpus = 3, .autostart = true};
     assert_true(assign(1));
     ASSERT_CORES(0, 0, 2, 4);
 }
@@ -137,8 +150,8 @@ static void a_vm_keeps_to_one_kind_of_core(void **state)
     for (unsigned core = 0; core < CORES; core++)
         topology[core] =
             (struct core_topology){.physical_core = core, .hybrid_type = core < 5 ? 0x20 : 0x40};
-    configs[0] = (struct vm_config){"a", .cpus = 2, .autostart = true};
-    configs[1] = (struct vm_config){"b", .cpus = 2, .autostart = true};
+    machines[0] = (struct placement){"a", .cpus = 2, .autostart = true};
+    machines[1] = (struct placement){"b", .cpus = 2, .autostart = true};
     assert_true(assign(2));
     ASSERT_CORES(0, 5, 6);
     ASSERT_CORES(1, 0, 1);
@@ -148,13 +161,13 @@ static void isolated_vms_get_whole_physical_cores(void **state)
 {
     (void)state;
     isolation.on = true;
-    configs[0] = (struct vm_config){"a", .cpus = 4, .autostart = true};
-    configs[1] = (struct vm_config){"b", .cpus = 3};
+    machines[0] = (struct placement){"a", .cpus = 4, .autostart = true};
+    machines[1] = (struct placement){"b", .cpus = 3};
     assert_true(assign(2));
     ASSERT_CORES(0, 0, 1, 2, 3);
     ASSERT_CORES(1, 4, 5, 6);
-    configs[2] = (struct vm_config){"c", .cpus = 1, .autostart = true};
-    configs[1].autostart = true;
+    machines[2] = (struct placement){"c", .cpus = 1, .autostart = true};
+    machines[1].autostart = true;
     assert_false(assign(3));
     assert_non_null(strstr(error.message, "isolate"));
 }
@@ -165,14 +178,14 @@ static void isolated_vms_on_siblings_take_turns(void **state)
 
     (void)state;
     isolation.on = true;
-    configs[0] = (struct vm_config){"a", .cpus = 1, .core_count = 1, .cores = {2}};
-    configs[1] = (struct vm_config){"b", .cpus = 1, .core_count = 1, .cores = {3}};
+    machines[0] = (struct placement){"a", ON_CORE(2)};
+    machines[1] = (struct placement){"b", ON_CORE(3)};
     assert_true(assign(2));
     assert_true(placement_claim(&machines[0], &error));
     assert_int_equal(placement_free_cores(free_cores, CORES), CORES - 2);
     assert_false(placement_claim(&machines[1], &error));
     assert_non_null(strstr(error.message, "an SMT sibling of core 3 is in use by vm a"));
-    configs[0].autostart = configs[1].autostart = true;
+    machines[0].autostart = machines[1].autostart = true;
     assert_false(assign(2));
     assert_non_null(strstr(error.message, "whose SMT sibling vm a has"));
 }
@@ -181,13 +194,13 @@ static void siblings_that_leak_stay_idle(void **state)
 {
     (void)state;
     isolation.on = isolation.one_thread = true;
-    configs[0] = (struct vm_config){"a", .cpus = 4, .autostart = true};
+    machines[0] = (struct placement){"a", .cpus = 4, .autostart = true};
     assert_true(assign(1));
     ASSERT_CORES(0, 0, 2, 4, 6);
-    configs[0].cpus = 5;
+    machines[0].cpus = 5;
     assert_false(assign(1));
     assert_non_null(strstr(error.message, "only 4 cores here"));
-    configs[0] = (struct vm_config){"a", .cpus = 1, .core_count = 1, .cores = {1}};
+    machines[0] = (struct placement){"a", ON_CORE(1)};
     assert_false(assign(1));
     assert_non_null(strstr(error.message, "core 1, an SMT sibling of core 0"));
 }

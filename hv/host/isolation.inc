@@ -6,7 +6,6 @@ extern isolation
 
 %define HOST_SPEC_CTRL  isolation
 %define STEPS           isolation + 8
-%define GUEST_SPEC_CTRL 18 * 8          ; in struct guest_cpu, after the registers
 
 %define ISOLATE_SPEC_CTRL     1 << 0
 %define ISOLATE_BARRIER       1 << 1
@@ -48,8 +47,8 @@ extern isolation
     lfence
 %endmacro
 
-; RDI points to the guest_cpu. Keeps the registers that hold the first three arguments.
-%macro isolate_entry 0
+; Takes the address of the guest's SPEC_CTRL. Changes only RAX, RCX and R8.
+%macro isolate_entry 1
     [section .bss align=PAGE_SIZE]
 %%buffer:
     resb DISPLACING_SIZE
@@ -69,8 +68,8 @@ extern isolation
 %%displaced:
     unless_step ISOLATE_SPEC_CTRL, %%loaded
     mov ecx, MSR_SPEC_CTRL
-    mov eax, [rdi + GUEST_SPEC_CTRL]
-    mov edx, [rdi + GUEST_SPEC_CTRL + 4]
+    mov eax, [%1]
+    mov edx, [%1 + 4]
     wrmsr
 %%loaded:
     unless_step ISOLATE_CLEAR_BUFFERS, %%cleared
@@ -80,9 +79,9 @@ extern isolation
     lfence
 %endmacro
 
-; RAX points to the guest_cpu, whose registers have been stored. None keeps a value of the guest's.
-%macro isolate_exit 0
-    mov rdi, rax
+; Takes the same address, and a line that clears the guest's values from the general registers.
+; Changes RAX, RCX and RDX itself.
+%macro isolate_exit 2
     mov ecx, RETURN_PREDICTIONS
 %%predict:
     call %%called
@@ -96,8 +95,8 @@ extern isolation
     unless_step ISOLATE_SPEC_CTRL, %%restricted
     mov ecx, MSR_SPEC_CTRL
     rdmsr
-    mov [rdi + GUEST_SPEC_CTRL], eax
-    mov [rdi + GUEST_SPEC_CTRL + 4], edx
+    mov [%1], eax
+    mov [%1 + 4], edx
     mov eax, [rel HOST_SPEC_CTRL]
     mov edx, [rel HOST_SPEC_CTRL + 4]
     wrmsr
@@ -105,10 +104,6 @@ extern isolation
     unless_step ISOLATE_BARRIER, %%forgotten
     command MSR_PRED_CMD
 %%forgotten:
-    guest_registers forget
+    %2
     lfence
-%endmacro
-
-%macro forget 2
-    xor %1, %1
 %endmacro

@@ -1,10 +1,13 @@
 /* Which cores a VM runs on. VMs that start at boot have theirs to themselves; one that does not may
  * have to share, and then cannot run at the same time as the other. Under isolation a VM that has
  * one thread of a physical core keeps other VMs off the rest. */
+#include "host/placement.h"
+
 #include "host/host.h"
 #include "host/isolation.h"
+#include "host/memory.h"
+#include "lib/spinlock.h"
 #include "lib/string.h"
-#include "vm/vm.h"
 
 /* What counts against a core, the least first. A VM's sum has a field for each. */
 enum drawback {
@@ -26,14 +29,14 @@ _Static_assert(MAX_VCPUS < BIT(DRAWBACK_BITS), "no field overflows into the next
 struct plan {
     bool packed;  /* a VM fills one physical core before the next, which leaves more for others */
     bool sharing; /* VMs that do not start at boot may share */
-    struct vm *owners[MAX_CORES];
+    struct placement *owners[MAX_CORES];
     u64 room[MAX_CORES]; /* the memory on each core's node that no VM has yet asked for */
 };
 
 static unsigned next_thread[MAX_CORES]; /* the threads of a physical core form a rising ring */
 
 static struct spinlock claims_lock;
-static struct vm *running_on[MAX_CORES];
+static struct placement *running_on[MAX_CORES];
 
 static void link_threads(void)
 {
@@ -56,7 +59,8 @@ static bool is_usable(unsigned core)
 }
 
 /* The VM that keeps `vm` off `core`, or NULL. */
-static const struct vm *rival(const struct vm *vm, unsigned core, struct vm *const *owners)
+static const struct placement *rival(const struct placement *vm, unsigned core,
+                                     struct placement *const *owners)
 {
     unsigned other = core;
 
@@ -84,7 +88,8 @@ static u64 distance(unsigned core, unsigned home)
            COST(OTHER_KIND, a->hybrid_type != b->hybrid_type);
 }
 
-static u64 cost_of(const struct plan *plan, const struct vm *vm, unsigned core, const bool *chosen)
+static u64 cost_of(const struct plan *plan, const struct placement *vm, unsigned core,
+                   const bool *chosen)
 {
     const struct core_topology *topology = host_topology(core);
     bool busy_sibling = false;
@@ -92,18 +97,19 @@ static u64 cost_of(const struct plan *plan, const struct vm *vm, unsigned core, 
     for (unsigned other = next_thread[core]; other != core; other = next_thread[other])
         busy_sibling |= chosen[other] || plan->owners[other];
     return COST(TAKEN, rival(vm, core, plan->owners)) |
-           COST(NODE_IS_FULL, plan->room[core] < vm->config->memory) |
+           COST(NODE_IS_FULL, plan->room[core] < vm->memory) |
            COST(EFFICIENT_KIND, topology->hybrid_type == CORE_TYPE_ATOM) |
            COST(BAD_SIBLINGS, busy_sibling != plan->packed) | COST(SECOND_THREAD, topology->thread);
 }
 
 /* Fills `cores` with the best that lie round `home`, and returns their cost. */
-static u64 gather(const struct plan *plan, const struct vm *vm, unsigned home, unsigned *cores)
+static u64 gather(const struct plan *plan, const struct placement *vm, unsigned home,
+                  unsigned *cores)
 {
     bool chosen[MAX_CORES] = {0};
     u64 total = 0;
 
-    for_each_vcpu (i, vm) {
+    for (unsigned i = 0; i < vm->cpus; i++) {
         u64 least = UINT64_MAX;
 
         for (unsigned core = 0; core < core_count(); core++) {
@@ -129,7 +135,7 @@ static bool is_first_of_its_group(unsigned core)
 }
 
 /* Tries each group of cores that have a node, a package and a kind in common. */
-static void choose_cores(const struct plan *plan, struct vm *vm)
+static void choose_cores(const struct plan *plan, struct placement *vm)
 {
     u64 least = UINT64_MAX;
 
@@ -144,28 +150,28 @@ static void choose_cores(const struct plan *plan, struct vm *vm)
     }
 }
 
-static bool check_size(const struct vm_config *config, struct error *error)
+static bool check_size(const struct placement *vm, struct error *error)
 {
     unsigned usable = 0;
 
     for (unsigned core = 0; core < core_count(); core++)
         usable += is_usable(core);
-    if (config->cpus > core_count())
+    if (vm->cpus > core_count())
         return fail(error, "no_cores",
                     "vm %s has %u vCPUs, but this machine has only %u core%s; each vCPU needs its "
                     "own, so lower `cpus`",
-                    config->name, config->cpus, core_count(), core_count() == 1 ? "" : "s");
-    return config->cpus <= usable ||
+                    vm->name, vm->cpus, core_count(), core_count() == 1 ? "" : "s");
+    return vm->cpus <= usable ||
            fail(error, "no_cores",
                 "vm %s has %u vCPUs, but several VMs get only %u cores here, since this "
                 "processor's SMT siblings leak data; lower `cpus` or set `isolate = no`",
-                config->name, config->cpus, usable);
+                vm->name, vm->cpus, usable);
 }
 
-static bool check_core(const struct plan *plan, const struct vm *vm, unsigned core,
+static bool check_core(const struct plan *plan, const struct placement *vm, unsigned core,
                        struct error *error)
 {
-    const char *name = vm->config->name;
+    const char *name = vm->name;
 
     if (core >= core_count())
         return fail(error, "no_cores",
@@ -177,34 +183,29 @@ static bool check_core(const struct plan *plan, const struct vm *vm, unsigned co
                     "siblings leak data; change `cores` or set `isolate = no`",
                     name, core, next_thread[core]);
 
-    const struct vm *other = rival(vm, core, plan->owners);
+    const struct placement *other = rival(vm, core, plan->owners);
 
-    if (!other || (plan->sharing && !vm->config->autostart))
+    if (!other || (plan->sharing && !vm->autostart))
         return true;
     if (other != plan->owners[core])
         return fail(error, "no_cores",
                     "vm %s needs core %u, whose SMT sibling vm %s has; VMs are kept on separate "
                     "physical cores, so change `cpus` or `cores`, or set `isolate = no`",
-                    name, core, other->config->name);
+                    name, core, other->name);
     return fail(error, "no_cores",
                 "vm %s needs core %u of %u, which vm %s has; each vCPU needs its own%s, so lower "
                 "`cpus` or set `autostart = no`",
-                name, core, core_count(), other->config->name,
+                name, core, core_count(), other->name,
                 isolation.on ? ", and `isolate` limits the use of SMT siblings" : "");
 }
 
-static bool place(struct plan *plan, struct vm *vm, struct error *error)
+static bool place(struct plan *plan, struct placement *vm, struct error *error)
 {
-    const struct vm_config *config = vm->config;
-
-    if (!check_size(config, error))
+    if (!check_size(vm, error))
         return false;
-    if (config->core_count)
-        for_each_vcpu (i, vm)
-            vm->cores[i] = config->cores[i];
-    else
+    if (!vm->names_cores)
         choose_cores(plan, vm);
-    for_each_vcpu (i, vm) {
+    for (unsigned i = 0; i < vm->cpus; i++) {
         if (!check_core(plan, vm, vm->cores[i], error))
             return false;
         if (!plan->owners[vm->cores[i]])
@@ -212,28 +213,29 @@ static bool place(struct plan *plan, struct vm *vm, struct error *error)
     }
     for (unsigned core = 0; core < core_count(); core++)
         if (same_node(core, vm->cores[0]))
-            plan->room[core] -= MIN(plan->room[core], config->memory);
+            plan->room[core] -= MIN(plan->room[core], vm->memory);
     return true;
 }
 
 /* VMs that start at boot choose before the rest, and those that name their cores first of all. */
-static unsigned turn(const struct vm_config *config)
+static unsigned turn(const struct placement *vm)
 {
-    return 2 * !config->autostart + !config->core_count;
+    return 2 * !vm->autostart + !vm->names_cores;
 }
 
-static bool place_all(struct plan *plan, struct vm *all, unsigned count, struct error *error)
+static bool place_all(struct plan *plan, struct placement *const *all, unsigned count,
+                      struct error *error)
 {
     for (unsigned core = 0; core < core_count(); core++)
         plan->room[core] = memory_free_large_near(host_topology(core)->node);
     for (unsigned now = 0; now < 4; now++)
         for (unsigned i = 0; i < count; i++)
-            if (turn(all[i].config) == now && !place(plan, &all[i], error))
+            if (turn(all[i]) == now && !place(plan, all[i], error))
                 return false;
     return true;
 }
 
-bool placement_assign(struct vm *all, unsigned count, struct error *error)
+bool placement_assign(struct placement *const *all, unsigned count, struct error *error)
 {
     link_threads();
     for (unsigned sharing = 0; sharing < 2; sharing++)
@@ -243,29 +245,28 @@ bool placement_assign(struct vm *all, unsigned count, struct error *error)
     return false;
 }
 
-bool placement_claim(struct vm *vm, struct error *error)
+bool placement_claim(struct placement *vm, struct error *error)
 {
     bool claimed = true;
 
     spin_lock(&claims_lock);
-    for (unsigned i = 0; claimed && i < vm->config->cpus; i++) {
+    for (unsigned i = 0; claimed && i < vm->cpus; i++) {
         unsigned core = vm->cores[i];
-        const struct vm *other = rival(vm, core, running_on);
+        const struct placement *other = rival(vm, core, running_on);
 
-        claimed =
-            !other || fail(error, "no_cores", "%score %u is in use by vm %s; stop that first",
-                           running_on[core] ? "" : "an SMT sibling of ", core, other->config->name);
+        claimed = !other || fail(error, "no_cores", "%score %u is in use by vm %s; stop that first",
+                                 running_on[core] ? "" : "an SMT sibling of ", core, other->name);
     }
-    for (unsigned i = 0; claimed && i < vm->config->cpus; i++)
+    for (unsigned i = 0; claimed && i < vm->cpus; i++)
         running_on[vm->cores[i]] = vm;
     spin_unlock(&claims_lock);
     return claimed;
 }
 
-void placement_release(struct vm *vm)
+void placement_release(struct placement *vm)
 {
     spin_lock(&claims_lock);
-    for_each_vcpu (i, vm)
+    for (unsigned i = 0; i < vm->cpus; i++)
         if (running_on[vm->cores[i]] == vm)
             running_on[vm->cores[i]] = NULL;
     spin_unlock(&claims_lock);

@@ -1,6 +1,6 @@
-/* The VM in which `selftest` and `qualify` run the built-in guest. hv/console/trial.c drives it. */
+/* The VM in which `selftest` and `qualify` run the built-in guest. */
+#include "console/trial.h"
 #include "lib/format.h"
-#include "vm/request.h"
 
 #define SELFTEST_CPUS 2
 
@@ -11,7 +11,7 @@ static const char settings[] = "[vm selftest]\n"
 
 extern const u8 selftest_image[], selftest_image_end[];
 
-bool vm_prepare_selftest(unsigned index, const char *cmdline, struct error *error)
+bool trial_prepare_vm(unsigned index, const char *cmdline, struct error *error)
 {
     static struct config config;
     struct vm_config *own = &config.vms[0];
@@ -25,7 +25,7 @@ bool vm_prepare_selftest(unsigned index, const char *cmdline, struct error *erro
             (struct guest_file){own->kernel, selftest_image, selftest_image_end - selftest_image};
     }
     format(own->cmdline, sizeof own->cmdline, "%s", cmdline);
-    own->cpus = placement_free_cores(vm->cores, SELFTEST_CPUS);
+    own->cpus = vm->placement.cpus = placement_free_cores(vm->cores, SELFTEST_CPUS);
     return own->cpus ||
            fail(error, "no_cores", "selftest needs a core, and VMs have them all; stop one first");
 }
