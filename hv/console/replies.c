@@ -226,7 +226,6 @@ void reply_stats(const struct call *call)
     record_number("bytes", stats->superpages.bytes);
     record_number("percent", 100 * stats->superpages.bytes / call->config->vms[call->vm].memory);
     record_number("displaced_bytes", stats->superpages.displaced_bytes);
-    record_number("reserve_bytes", stats->superpages.reserve_bytes);
     record_number("price", stats->superpages.price);
     record_close();
     describe_counters("mmu", &stats->mmu, mmu_counters, COUNT_OF(mmu_counters));

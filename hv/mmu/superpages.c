@@ -29,7 +29,7 @@ static void page_moved(void *context, gpa_t gpa, u32 from)
 
 static u64 state_size(const struct mmu *mmu)
 {
-    return sizeof(struct superpages) + mmu->gatherer.blocks * sizeof(u32);
+    return sizeof(struct superpages) + mmu->map.regions * sizeof(u32);
 }
 
 void superpages_create(struct mmu *mmu)
@@ -102,13 +102,13 @@ static void end_moves(struct mmu_cpu *cpu)
     shadow_unlock(mmu->shadow);
 }
 
-void superpages_gather(struct mmu_cpu *cpu)
+u64 superpages_gather(struct mmu_cpu *cpu)
 {
     struct mmu *mmu = cpu->mmu;
     u64 start = clock_tsc();
 
     if (!begin_moves(cpu))
-        return;
+        return 0;
 
     unsigned ranges = move_gather(mmu->shadow, &mmu->gatherer);
 
@@ -117,7 +117,7 @@ void superpages_gather(struct mmu_cpu *cpu)
     u64 cycles = clock_tsc() - start;
 
     cpu->counters.promotion_cycles += cycles;
-    heat_note_copies(mmu->shadow->superpages, ranges, cycles);
+    return heat_note_copies(mmu->shadow->superpages, ranges, cycles);
 }
 
 void superpages_restore(struct mmu_cpu *cpu, unsigned regions)
@@ -146,7 +146,6 @@ struct superpage_status superpages_status(const struct mmu *mmu)
     return (struct superpage_status){
         .bytes = mmu->shadow->promoted * LARGE_PAGE_SIZE,
         .displaced_bytes = mmu->gatherer.displaced * LARGE_PAGE_SIZE,
-        .reserve_bytes = (mmu->gatherer.blocks - mmu->map.regions) * LARGE_PAGE_SIZE,
         .price = mmu->shadow->superpages->copy_price,
     };
 }

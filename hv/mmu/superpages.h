@@ -11,7 +11,7 @@ void superpages_destroy(struct mmu *mmu);
  * TSC. */
 enum superpage_need superpages_review(struct mmu_cpu *cpu, u64 now);
 /* These two move pages. They run on the leader, while every vCPU is quiesced. */
-void superpages_gather(struct mmu_cpu *cpu);
+u64 superpages_gather(struct mmu_cpu *cpu); /* returns the cycles that the vCPUs lost */
 /* Brings up to `regions` displaced regions home, where their nested pages can be large again. */
 void superpages_restore(struct mmu_cpu *cpu, unsigned regions);
 
@@ -21,8 +21,7 @@ void superpages_note_miss_price(struct mmu *mmu, u64 cycles);
 struct superpage_status {
     u64 bytes;           /* under superpages; shared memory counts for each address space */
     u64 displaced_bytes; /* of the regions whose nested pages are small for it */
-    u64 reserve_bytes;   /* 0 if the VM has no superpages */
-    u64 price;           /* cycles for gathering one range; likewise */
+    u64 price;           /* cycles for gathering one range; 0 if the VM has no superpages */
 };
 
 /* On the leader. */

@@ -1,8 +1,8 @@
 /* Moves a guest's pages about in the host, so that any 512 of them can share one 2 MiB block.
  *
- * Each region of the guest has a *home* block, where its pages begin. A few more blocks, the
- * *reserve*, begin empty. So there are always some free places, or *holes*, and a page is copied
- * once to move it. Whoever calls the functions that move pages has quiesced every vCPU. */
+ * Each region of the guest has a *home* block, numbered as it is, where its pages begin. A page
+ * moves by changing places with another. That needs no spare memory, and leaves a program in the
+ * same lines of the caches. Whoever calls the functions that move pages has quiesced every vCPU. */
 #pragma once
 
 #include "mmu/base/guest_map.h"
@@ -11,9 +11,7 @@
 
 struct gatherer {
     struct guest_map *map;
-    u32 blocks;    /* the homes, numbered as their regions are, and then the reserve */
     u32 *tenant;   /* by place: the number of the guest's page that is there */
-    u32 next_hole; /* the place where the search for one goes on */
     u64 displaced; /* regions with a page away from home */
     u64 round;     /* the caller counts it up; a region notes it when one of its pages moves */
     /* After each move. `from` is the block that the page has left. */

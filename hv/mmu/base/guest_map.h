@@ -16,7 +16,6 @@
 
 struct guest_block {
     u64 address;
-    u32 holes; /* places with no page */
     /* Of the region whose home it is. */
     u32 strays;   /* pages that are not at home */
     u64 moved_in; /* see gather_moved_since */

@@ -62,13 +62,13 @@ void heat_note_demotion(struct shadow *shadow, struct shadow_table *leaf)
 }
 
 /* A pause costs the time of every vCPU that was running. */
-void heat_note_copies(struct superpages *superpages, unsigned ranges, u64 cycles)
+u64 heat_note_copies(struct superpages *superpages, unsigned ranges, u64 cycles)
 {
+    u64 cost = cycles * superpages->running, earlier = superpages->copy_price * PRICE_MEMORY;
+
     if (ranges)
-        superpages->copy_price =
-            (superpages->copy_price * PRICE_MEMORY + cycles * superpages->running) /
-                (PRICE_MEMORY + ranges) +
-            1;
+        superpages->copy_price = (earlier + cost) / (PRICE_MEMORY + ranges) + 1;
+    return cost;
 }
 
 /* A processor sets only the accessed bit of a shadow entry, so a plain store loses nothing else. */

@@ -2,8 +2,10 @@
  * quiesced. */
 #include "mmu/shadow/superpage.h"
 
-/* Bounds the pause. The ranges share one quiesce and one search of the pool. */
+/* The ranges of a pause share one quiesce and one search of the pool. But the pause must be short,
+ * and a small step in the copying of the whole heap. */
 #define RANGES_PER_PAUSE 16
+#define HEAP_PART        8
 
 void move_note_page(struct shadow *shadow, gpa_t gpa, u32 from)
 {
@@ -56,18 +58,17 @@ void move_follow(struct shadow *shadow, u64 round)
     }
 }
 
-/* Those that are half due come along, lowest address first. Neighbours in the guest's memory then
- * move together, and leave whole blocks empty for the next. */
+/* Those that are half due come along, the hottest first. */
 static struct shadow_table *next_due(const struct shadow *shadow)
 {
-    struct shadow_table *table, *lowest = NULL;
+    struct shadow_table *table, *hottest = NULL;
 
     for_each_member (table, &shadow->set[SET_FULL]) {
         if (heat_is_due(shadow, 2 * table->promotion.heat, shadow->superpages->copy_price) &&
-            (!lowest || (table->sources[0] & PTE_ADDRESS) < (lowest->sources[0] & PTE_ADDRESS)))
-            lowest = table;
+            (!hottest || table->promotion.heat > hottest->promotion.heat))
+            hottest = table;
     }
-    return lowest;
+    return hottest;
 }
 
 /* Memory that is shared at two alignments would otherwise be copied to and fro. A superpage over a
@@ -101,9 +102,10 @@ static bool gather_leaf(struct shadow *shadow, struct gatherer *gatherer, struct
 unsigned move_gather(struct shadow *shadow, struct gatherer *gatherer)
 {
     struct shadow_table *chosen[RANGES_PER_PAUSE];
+    unsigned most = MIN(2 + shadow->set[SET_FULL].count / HEAP_PART, RANGES_PER_PAUSE);
     unsigned count = 0, copied = 0;
 
-    while (count < RANGES_PER_PAUSE && (chosen[count] = next_due(shadow))) {
+    while (count < most && (chosen[count] = next_due(shadow))) {
         set_remove(shadow, SET_FULL, chosen[count]);
         superpage_prepare(shadow, chosen[count++]);
     }

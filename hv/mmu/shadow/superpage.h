@@ -61,7 +61,8 @@ bool heat_is_due(const struct shadow *shadow, u64 heat, u64 price);
 bool heat_is_trusted(const struct shadow *shadow);
 void heat_note_promotion(struct shadow *shadow, struct shadow_table *leaf, u64 price);
 void heat_note_demotion(struct shadow *shadow, struct shadow_table *leaf);
-void heat_note_copies(struct superpages *superpages, unsigned ranges, u64 cycles);
+/* Returns what that pause cost all the vCPUs. */
+u64 heat_note_copies(struct superpages *superpages, unsigned ranges, u64 cycles);
 void heat_give_up(struct shadow *shadow, struct shadow_table *leaf);
 enum superpage_need heat_review(struct shadow *shadow, u64 now);
 

@@ -300,12 +300,7 @@ static void the_mmu_takes_8_mib_and_a_few_per_cent_and_gives_it_back(void **stat
         machine_create(
             (struct mmu_settings){.memory = memory, .vcpus = 3, .nested_page = PAGE_SIZE},
             MODE_SHADOW);
-
-        u64 reserve = superpages_status(&machine.mmu).reserve_bytes;
-
-        assert_int_equal(reserve, MIN(memory / 64, 32 * MIB));
-        assert_in_range(before - fake_memory_free - reserve, memory,
-                        memory + 8 * MIB + memory / 40);
+        assert_in_range(before - fake_memory_free, memory, memory + 8 * MIB + memory / 40);
         machine_destroy();
         assert_int_equal(fake_memory_free, before);
     }

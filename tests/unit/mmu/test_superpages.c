@@ -45,7 +45,7 @@ static u64 superpages(void)
     return superpages_status(&machine.mmu).bytes / LARGE_PAGE_SIZE;
 }
 
-/* Every page of the first `ranges` misses the TLB once, and then comes a review. */
+/* Every page of the first `ranges` misses the TLB once, and then come a review and its pauses. */
 static void run_for_a_tick(unsigned ranges)
 {
     fake_tlb_flush(&cpu->linear, true);
@@ -59,7 +59,9 @@ static void run_for_a_tick(unsigned ranges)
             ((u64 *)hpa_to_pointer(HPA(found.shadow[2] & PTE_ADDRESS)))[page % TABLE_ENTRIES] |=
                 PTE_ACCESSED;
     }
-    machine_tend_superpages(now += TICK);
+    now += TICK;
+    for (unsigned pause = 0; machine_tend_superpages(now) == NEED_GATHERING; pause++)
+        assert_true(pause < RANGES);
 }
 
 static void assert_intact(void)
@@ -79,7 +81,7 @@ static void write_leaf_entry(u64 page, u64 value)
     machine_store(cpu, &outcome, value, 8);
 }
 
-static void a_run_of_pages_is_copied_once_and_scattered_ones_twice_at_most(void **state)
+static void a_range_takes_one_exchange_for_each_page_at_most(void **state)
 {
     (void)state;
     for (u64 step = 1; step <= 37; step += 36) {
@@ -87,11 +89,20 @@ static void a_run_of_pages_is_copied_once_and_scattered_ones_twice_at_most(void 
         assert_intact();
         run_for_a_tick(RANGES);
         assert_int_equal(superpages(), RANGES);
-        assert_in_range(counters->pages_moved, PAGES, step == 1 ? PAGES + 16 : 2 * PAGES);
+        assert_in_range(counters->pages_moved, PAGES, 2 * PAGES);
         assert_int_equal(read_pages(cpu, 0, PAGES, PAGE_SIZE), 0);
         assert_int_equal(fake_tlb_find_page(&cpu->linear, 0, 0)->size, LARGE_PAGE_SIZE);
         assert_intact();
     }
+}
+
+static void a_run_of_pages_disturbs_only_the_regions_that_it_lies_in(void **state)
+{
+    (void)state;
+    start(1, PAGE);
+    run_for_a_tick(RANGES);
+    assert_int_equal(superpages_status(&machine.mmu).displaced_bytes,
+                     (RANGES + 1) * LARGE_PAGE_SIZE);
 }
 
 static void a_write_to_the_leaf_demotes_and_the_way_back_is_cheap(void **state)
@@ -348,7 +359,7 @@ static void the_survey_tells_what_could_be_promoted(void **state)
     assert_int_equal(survey.scattered_bytes, (RANGES - 2) * LARGE_PAGE_SIZE);
 }
 
-static void the_reserve_is_bounded_given_back_and_done_without(void **state)
+static void the_index_of_places_is_given_back_and_done_without(void **state)
 {
     (void)state;
     machine_destroy();
@@ -356,25 +367,25 @@ static void the_reserve_is_bounded_given_back_and_done_without(void **state)
     u64 free = fake_memory_free;
 
     start(37, PAGE);
-    assert_int_equal(superpages_status(&machine.mmu).reserve_bytes, 4 * MIB);
     run_for_a_tick(RANGES);
     machine_destroy();
     assert_int_equal(fake_memory_free, free);
 
-    fake_memory_free = MEMORY + 8 * MIB;
+    fake_memory_free = MEMORY + 2 * MIB;
     start(1, PAGE);
     run_for_a_tick(RANGES);
-    assert_int_equal(superpages_status(&machine.mmu).reserve_bytes + counters->promotions, 0);
+    assert_int_equal(superpages_status(&machine.mmu).price + counters->promotions, 0);
     assert_intact();
     machine_destroy();
-    assert_int_equal(fake_memory_free, MEMORY + 8 * MIB);
+    assert_int_equal(fake_memory_free, MEMORY + 2 * MIB);
     fake_memory_free = free;
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_run_of_pages_is_copied_once_and_scattered_ones_twice_at_most),
+        cmocka_unit_test(a_range_takes_one_exchange_for_each_page_at_most),
+        cmocka_unit_test(a_run_of_pages_disturbs_only_the_regions_that_it_lies_in),
         cmocka_unit_test(a_write_to_the_leaf_demotes_and_the_way_back_is_cheap),
         cmocka_unit_test(a_write_to_a_clean_range_dirties_one_page),
         cmocka_unit_test(a_right_that_a_nested_vcpu_adds_is_given),
@@ -387,7 +398,7 @@ int main(void)
         cmocka_unit_test(only_hot_ranges_are_promoted),
         cmocka_unit_test(churn_makes_promotion_wait_longer_and_rest_mends_that),
         cmocka_unit_test(the_survey_tells_what_could_be_promoted),
-        cmocka_unit_test(the_reserve_is_bounded_given_back_and_done_without),
+        cmocka_unit_test(the_index_of_places_is_given_back_and_done_without),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
