@@ -2,12 +2,13 @@
 #include "sampler/meter.h"
 
 #include "lib/string.h"
-#include "mmu/superpages.h"
 
 #define GOLDEN_RATIO           UINT64_C(0x9e3779b97f4a7c15) /* 2^64 over the golden ratio */
 #define RECENT_EXITS           32 /* no exit but a halt lasts longer than this many bare ones */
 #define CHANGE_FACTOR          16
-#define SURVEY_CYCLES_PER_WALK 5000
+#define SURVEY_CYCLES_PER_WALK 1000
+#define SURVEY_PERIODS         8 /* for which one survey stands */
+#define STORM_EXITS            8 /* for each fault or CR3 load: twice what shadow paging takes */
 #define SAMPLE_COUNTS          SAMPLE_EXIT_PRICE
 
 static void read_totals(const struct meter *meter, u64 total[SAMPLE_FIELDS])
@@ -138,21 +139,30 @@ void meter_collect(struct meter *meter)
     spin_unlock(&meter->lock);
 }
 
-/* A program with few walks has nothing to gain, and is spared the search of its tables. */
+/* A search of the guest's tables is dear. It is no use with few walks, or with so many paging
+ * events that no gain could pay for them. Between two such periods the tables change slowly. */
 void meter_survey(struct meter *meter)
 {
     u64 *value = meter->collected.value;
 
     spin_lock(&meter->lock);
-    if (meter->sampler->mmu->gatherer.map && sample_count(&meter->collected, SAMPLE_WALKS) >
-                                                 value[SAMPLE_CYCLES] / SURVEY_CYCLES_PER_WALK) {
-        meter->sampler->ops->observe(meter->cpu);
 
-        struct superpage_survey survey = superpages_survey(meter->mmu_cpu);
+    u64 events = value[SAMPLE_GUEST_FAULTS] + value[SAMPLE_CR3_LOADS];
+    bool has_few_walks = sample_count(&meter->collected, SAMPLE_WALKS) <=
+                         value[SAMPLE_CYCLES] / SURVEY_CYCLES_PER_WALK;
 
-        value[SAMPLE_SMALL_BYTES] = survey.small_bytes;
-        value[SAMPLE_PROMOTABLE_BYTES] = survey.promotable_bytes;
-        value[SAMPLE_SCATTERED_BYTES] = survey.scattered_bytes;
+    watch_set_keen(meter, !has_few_walks && !meter->probing);
+    if (!meter->sampler->mmu->gatherer.map || has_few_walks ||
+        events * STORM_EXITS * meter_exit_price(meter) > value[SAMPLE_CYCLES]) {
+        meter->survey_age = 0;
+    } else {
+        if (meter->survey_age++ % SURVEY_PERIODS == 0) {
+            meter->sampler->ops->observe(meter->cpu);
+            meter->survey = superpages_survey(meter->mmu_cpu);
+        }
+        value[SAMPLE_SMALL_BYTES] = meter->survey.small_bytes;
+        value[SAMPLE_PROMOTABLE_BYTES] = meter->survey.promotable_bytes;
+        value[SAMPLE_SCATTERED_BYTES] = meter->survey.scattered_bytes;
     }
     spin_unlock(&meter->lock);
 }

@@ -4,6 +4,7 @@
 
 #include "lib/spinlock.h"
 #include "mmu/probe.h"
+#include "mmu/superpages.h"
 #include "pmu/counters.h"
 #include "sampler/core_speed.h"
 #include "sampler/sampler.h"
@@ -22,6 +23,7 @@ struct watch {
     u64 batch_start;               /* by the TSC */
     u64 quickest;                  /* cycles from the exit to here, in this batch */
     bool was_suspended;
+    bool is_keen;
 
     gpa_t fault_counter; /* the guest's own, if it has told us: the mask is then not 0 */
     u64 fault_counter_mask, fault_counter_last;
@@ -76,6 +78,8 @@ struct meter {
     struct core_speed speed;
     struct watch watch;
     struct walk_estimate estimate;
+    struct superpage_survey survey;
+    unsigned survey_age; /* in periods */
 
     struct spinlock lock; /* guards `collected`, which the leader empties */
     struct sample collected;
@@ -127,6 +131,9 @@ void per_vcpu_decide(struct sampler *sampler, const struct sample *sum);
 
 void watch_start(struct meter *meter);
 void watch_stop(struct meter *meter);
+/* A keen watch takes the probe's share of the time too. That is worth it while walks are dense, as
+ * only then may the events tip the balance. */
+void watch_set_keen(struct meter *meter, bool keen);
 void watch_collect(struct meter *meter, struct sample *part);
 
 void walk_estimate_start(struct meter *meter);

@@ -98,9 +98,8 @@ void sampler_saw(struct sampler_cpu *cpu, enum watched_event event)
 
     /* The quickest exit is one that nothing disturbed, and the way back is as long again. */
     u64 cost = watch->batch * (meter_exit_price(meter) + 2 * watch->quickest);
-    /* With hardware counters there is no probe, and its share of the time is free. */
     u64 elapsed = clock_tsc() - watch->batch_start;
-    u64 needed = cost * (meter->probing ? OVERHEAD_PART : OVERHEAD_PART / 2);
+    u64 needed = cost * OVERHEAD_PART / (watch->is_keen ? 2 : 1);
     if (elapsed >= needed)
         begin_batch(meter);
     else
@@ -158,6 +157,14 @@ void watch_stop(struct meter *meter)
 {
     timer_cancel(&meter->watch.timer);
     set_watching(meter, false);
+}
+
+/* When walks turn dense a new phase has begun, for which the old rate cannot stand. */
+void watch_set_keen(struct meter *meter, bool keen)
+{
+    if (keen && !meter->watch.is_keen && meter->watch.timer.armed)
+        timer_start(&meter->watch.timer, clock_now());
+    meter->watch.is_keen = keen;
 }
 
 void watch_collect(struct meter *meter, struct sample *part)
