@@ -1,6 +1,7 @@
 /* The default policy. It adds up the cycles that the other mode would have saved, and switches
  * once that sum exceeds the price of a switch. A mode that then saves less than the price gets a
- * penalty: it takes a larger sum to enter it the next time. */
+ * penalty: it takes a larger sum to enter it the next time. Pages are copied for superpages out of
+ * what shadow paging saves. */
 #include "policy/cost_model.h"
 #include "policy/rules.h"
 
@@ -8,8 +9,10 @@
 #define LOSING_PERIODS  2   /* one period is no trend */
 #define PENALTY_GROWTH  4
 #define PENALTY_MEMORY  256 /* periods in which a penalty fades to about a third */
-#define CLEAR_PART      4   /* a gain of one part in this many is beyond doubt */
-#define CAUTION         10  /* copies: at a gain of a tenth, one is then 1% of the time so far */
+#define CLEAR_PART      5   /* a gain of one part in this many is beyond doubt */
+#define LASTING_PERIODS 32  /* a stay that ends at once costs about 1% of so many */
+#define CLEAR_COPIES    4   /* allowed for a clear gain: the price may prove that much higher */
+#define SEED_PART       100 /* of the time may go to copies that nothing has paid for */
 #define SETBACK_PART    8   /* of a period: a sum this large that is wiped out is a setback */
 #define SETBACK_MEMORY  64  /* periods */
 #define LARGEST_SUM     (INT64_C(1) << 56)
@@ -93,25 +96,38 @@ static bool add_period(struct adaptive_state *state, const struct costs *costs)
     return lost > 0;
 }
 
+/* A program that soon ends, forks or maps memory has been copied for nothing, and pays for exits
+ * until that is noticed. So only a clear gain, with no setback of late, is copied for all at once.
+ * Any other must last first, and then pay for its copies as it goes. */
+static bool is_clear(const struct adaptive_state *state, const struct costs *costs)
+{
+    return costs->superpages > costs->of[MODE_SHADOW] + costs->busy / CLEAR_PART &&
+           !state->wary_periods;
+}
+
 /* Once refilled, what shadow paging costs is measured and not predicted. So one bad period is
  * enough to leave it, unless the last stay in nested mode did not pay. */
-static bool is_trend(const struct adaptive_state *state)
+static bool is_trend(const struct adaptive_state *state, const struct costs *costs)
 {
     bool measured = state->mode == MODE_SHADOW && !(state->has_switched && state->model.refilling);
+    bool must_last = state->mode == MODE_NESTED && state->gathering && !is_clear(state, costs);
 
-    return state->losing_periods >= LOSING_PERIODS ||
+    return state->losing_periods >= (must_last ? LASTING_PERIODS : LOSING_PERIODS) ||
            (measured && !state->last_stay_lost[MODE_NESTED]);
 }
 
-/* What must have been lost before shadow paging is entered. A program that soon ends, forks or maps
- * memory has been copied for nothing, and pays about a period of exits until that is noticed. So a
- * small gain has to last for longer first, and so has any gain after a setback. */
 static u64 stake(const struct adaptive_state *state, const struct costs *costs)
 {
-    bool is_clear = costs->of[MODE_NESTED] > costs->of[MODE_SHADOW] + costs->busy / CLEAR_PART;
-    u64 copies = is_clear && !state->wary_periods ? 1 : CAUTION;
+    return costs->refill + costs->busy + (is_clear(state, costs) ? state->gathering : 0);
+}
 
-    return costs->refill + costs->busy + copies * state->gathering;
+static u64 copying_funds(const struct adaptive_state *state, const struct costs *costs)
+{
+    u64 nested = costs->of[MODE_NESTED], saved = nested - MIN(nested, costs->of[MODE_SHADOW]);
+
+    if (state->mode == MODE_NESTED)
+        return is_clear(state, costs) ? CLEAR_COPIES * state->gathering : 0;
+    return saved + costs->busy / SEED_PART;
 }
 
 static u64 percent(u64 part, u64 whole)
@@ -136,7 +152,7 @@ static struct verdict decide(struct policy *policy, const struct sample *sample)
     bool losing = add_period(state, &costs);
     u64 needed =
         state->penalty[other] + (mode == MODE_NESTED ? stake(state, &costs) : costs.refill);
-    bool change = losing && is_trend(state) && state->cycles_lost > needed;
+    bool change = losing && is_trend(state, &costs) && state->cycles_lost > needed;
     const u64 causes[PAGING_MODES] = {
         [MODE_NESTED] = sample_count(sample, SAMPLE_WALKS),
         [MODE_SHADOW] = mode == MODE_SHADOW ? sample_count(sample, SAMPLE_PAGING_EXITS)
@@ -144,11 +160,13 @@ static struct verdict decide(struct policy *policy, const struct sample *sample)
                                                   sample_count(sample, SAMPLE_CR3_LOADS) +
                                                   sample_count(sample, SAMPLE_INVALIDATIONS),
     };
+    struct verdict verdict = VERDICT(change ? other : mode, reasons[mode], causes[mode],
+                                     percent(costs.of[mode], costs.busy), causes[other],
+                                     percent(costs.of[other], costs.busy),
+                                     millions(state->cycles_lost), millions(needed));
 
-    return VERDICT(change ? other : mode, reasons[mode], causes[mode],
-                   percent(costs.of[mode], costs.busy), causes[other],
-                   percent(costs.of[other], costs.busy), millions(state->cycles_lost),
-                   millions(needed));
+    verdict.funds = verdict.mode == MODE_SHADOW ? copying_funds(state, &costs) : 0;
+    return verdict;
 }
 
 const struct policy_type adaptive_policy = {"adaptive", decide, .judges_vcpus = true,

@@ -247,17 +247,11 @@ static bool walks_form_a_chain(const struct sample *sample)
 }
 
 /* Otherwise, the closer together walks come, the more they overlap. */
-static u64 nested_cost(struct cost_model *model, const struct sample *sample,
-                       const struct costs *costs)
+static u64 overlapped(const struct sample *sample, u64 cycles, u64 busy)
 {
-    u64 longer = longer_walks(model, sample), spared = spared_walks(model, sample, costs);
-    u64 both = longer + spared;
-
-    if (!spared)
-        return both;
     if (walks_form_a_chain(sample))
-        return MIN(both * WALK_OVERLAP, costs->busy);
-    return product(both, costs->busy, costs->busy + WALK_OVERLAP * both);
+        return MIN(cycles * WALK_OVERLAP, busy);
+    return product(cycles, busy, busy + WALK_OVERLAP * cycles);
 }
 
 static u64 gathering(const struct sample *sample)
@@ -283,7 +277,11 @@ struct costs cost_model_price(struct cost_model *model, const struct sample *sam
     struct costs costs = {.busy = count(sample, SAMPLE_CYCLES) + paging_cycles(sample)};
 
     costs.of[MODE_SHADOW] = shadow_cost(model, sample, costs.busy);
-    costs.of[MODE_NESTED] = nested_cost(model, sample, &costs);
+
+    u64 longer = longer_walks(model, sample), spared = spared_walks(model, sample, &costs);
+
+    costs.of[MODE_NESTED] = spared ? overlapped(sample, longer + spared, costs.busy) : longer;
+    costs.superpages = spared ? overlapped(sample, 2 * spared, costs.busy) : 0;
     costs.refill = refill_price(model, sample);
     costs.gathering = gathering(sample);
     model->periods++;

@@ -36,6 +36,7 @@ struct cost_model {
 struct costs {
     u64 busy;             /* the whole period, less the time that vCPUs were halted */
     u64 of[PAGING_MODES]; /* not counting the refill */
+    u64 superpages;       /* if nested: the part of its cost that promotable ranges surely have */
     u64 refill;           /* what a switch to shadow paging takes before it pays */
     u64 gathering;        /* that this period spent on superpages or, if nested, all that is due */
 };

@@ -57,6 +57,7 @@ struct verdict {
     enum paging_mode mode; /* to be in from now on */
     const char *reason;    /* see verdict_reason */
     u64 figure[VERDICT_FIGURES];
+    u64 funds; /* more cycles for gathering superpages, from a policy that judges vCPUs */
 };
 
 /* "stay", "nested" or "shadow". */

@@ -65,6 +65,7 @@ static void judge_vcpu(struct sampler *sampler, struct meter *meter, const struc
     complete_sample(meter, sum, &sample);
     policy_decide(&judge->policy, &sample, &judge->verdict);
     sampler->ops->sampled(sampler, &sample, &judge->verdict);
+    sampler->funds += (s64)judge->verdict.funds;
     judge->calm_periods =
         !judge->verdict.change && has_nothing_to_lose(&sample) ? judge->calm_periods + 1 : 0;
     if (judge->verdict.change && judge->follows)

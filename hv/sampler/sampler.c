@@ -33,6 +33,11 @@ const char *sampler_why_always_nested(const struct sampler *sampler)
     return NULL;
 }
 
+bool sampler_weighs_costs(const struct sampler *sampler)
+{
+    return sampler->settings.deciding && policy_judges_vcpus(&sampler->settings.policy);
+}
+
 /* A verdict that is known beforehand is not worth measuring for. */
 static bool wants_samples(const struct sampler *sampler)
 {
@@ -55,6 +60,8 @@ static void exchange_with_superpages(struct sampler *sampler, struct sample *sam
     u64 walks = sample_count(sample, SAMPLE_WALKS),
         cycles = sample_count(sample, SAMPLE_WALK_CYCLES);
 
+    if (!sampler->mmu->shadowed || !sampler_weighs_costs(sampler))
+        sampler->funds = 0;
     sample->value[SAMPLE_SUPERPAGE_BYTES] = status.bytes;
     sample->value[SAMPLE_PROMOTION_PRICE] =
         core_speed_cycles(&sampler->meters->meter[0].speed, status.price);
@@ -83,8 +90,7 @@ static void take_sample(struct sampler *sampler, struct sample *sample)
  * during the period, for a policy that can judge a part of one. */
 static bool wants_glances(const struct sampler *sampler)
 {
-    return sampler->settings.deciding && sampler->mmu->shadowed &&
-           policy_judges_vcpus(&sampler->settings.policy);
+    return sampler->mmu->shadowed && sampler_weighs_costs(sampler);
 }
 
 static void schedule_tick(struct meter *meter)
@@ -120,6 +126,7 @@ static void decide(struct sampler *sampler, const struct sample *sample)
 
     policy_decide(&sampler->policy, sample, &verdict);
     sampler->ops->sampled(sampler, sample, &verdict);
+    sampler->funds += (s64)verdict.funds;
     if (verdict.change)
         sampler->ops->move(sampler, mmu_all_cpus(sampler->mmu), &verdict);
 }

@@ -83,6 +83,7 @@ struct sampler {
     struct sampler_settings settings;
     struct policy policy;
     struct meters *meters;
+    s64 funds; /* from the verdicts since all vCPUs were nested, less what the VM has spent */
 };
 
 /* ---- On the leader, while no vCPU runs ---- */
@@ -98,6 +99,8 @@ void sampler_configure(struct sampler *sampler, const struct sampler_settings *s
                        bool afresh);
 /* For the user: why the policy in force will never leave nested paging on this machine, or NULL. */
 const char *sampler_why_always_nested(const struct sampler *sampler);
+/* Whether the mode is up to a policy that prices each period, and gives `funds`. */
+bool sampler_weighs_costs(const struct sampler *sampler);
 /* After every sampler_cpu_detach, and before mmu_destroy. Safe on a zeroed sampler, and after a
  * failed sampler_create. */
 void sampler_destroy(struct sampler *sampler);

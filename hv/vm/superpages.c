@@ -35,9 +35,16 @@ static bool wants_restoring_now(const struct vm *vm)
             !vm->settings.bounce_ns);
 }
 
+/* The last pause may leave a debt. */
+static bool can_afford_gathering(const struct vm *vm)
+{
+    return vm->sampler.funds > 0 || !sampler_weighs_costs(&vm->sampler) ||
+           vm->config->mmu.force_superpages;
+}
+
 static void gather(void *vm)
 {
-    superpages_gather(leader_of(vm));
+    ((struct vm *)vm)->sampler.funds -= (s64)superpages_gather(leader_of(vm));
 }
 
 static void restore_slowly(void *vm)
@@ -76,7 +83,7 @@ static void tend(struct timer *timer)
 
     if (need == NEED_NOTHING)
         return;
-    if (need == NEED_GATHERING)
+    if (need == NEED_GATHERING && can_afford_gathering(vm))
         pause = pause_for(vm, gather);
     if (need == NEED_RESTORING)
         pause = restore(vm, now);

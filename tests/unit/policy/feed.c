@@ -3,6 +3,7 @@
 
 struct policy policy;
 char reason[VERDICT_REASON_SIZE];
+u64 funds;
 
 void start(const char *name, const char *key, const char *value)
 {
@@ -20,5 +21,6 @@ const char *feed(const struct sample *sample)
 
     policy_decide(&policy, sample, &verdict);
     verdict_reason(&verdict, reason);
+    funds = verdict.funds;
     return verdict_name(&verdict);
 }

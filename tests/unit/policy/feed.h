@@ -7,6 +7,7 @@
 
 extern struct policy policy;
 extern char reason[VERDICT_REASON_SIZE]; /* of the latest verdict */
+extern u64 funds;                        /* likewise */
 
 /* `key` may be NULL. */
 void start(const char *name, const char *key, const char *value);

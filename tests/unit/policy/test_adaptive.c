@@ -268,7 +268,7 @@ static void superpages_are_entered_once_their_gain_has_covered_the_stake(void **
         unsigned fewest, most;
     } cases[] = {
         {0, 0, 250, 0, 100, 100},              /* shorter walks are not worth the exits */
-        {64 * MIB, 64 * MIB, 0, 0, 85, 90},    /* a gain of 13% must pay for ten copies */
+        {64 * MIB, 64 * MIB, 0, 0, 32, 32},    /* a gain of 13% must last */
         {64 * MIB, 0, 0, 0, 9, 11},            /* the same with no copy */
         {64 * MIB, 64 * MIB, 0, 200000, 5, 6}, /* a chain of walks: 36%, and once */
     };
@@ -290,7 +290,7 @@ static void a_clear_gain_is_doubted_for_a_while_after_a_setback(void **state)
     struct sample chain = growing_heap(MODE_NESTED, 64 * MIB), storm = chain, idle = {0};
     const struct {
         unsigned idle_periods, fewest, most;
-    } cases[] = {{0, 25, 31}, {64, 2, 4}};
+    } cases[] = {{0, 32, 32}, {64, 2, 4}};
 
     (void)state;
     chain.value[SAMPLE_GUEST_FAULTS] = 0;
@@ -305,6 +305,38 @@ static void a_clear_gain_is_doubted_for_a_while_after_a_setback(void **state)
             assert_string_equal(feed(&idle), "stay");
         assert_in_range(periods_to_leave(&chain), cases[i].fewest, cases[i].most);
     }
+}
+
+static void only_a_clear_gain_is_copied_for_in_advance(void **state)
+{
+    const u64 copying = 32 * 300000;
+    struct sample slight = growing_heap(MODE_NESTED, 64 * MIB), chain;
+
+    (void)state;
+    slight.value[SAMPLE_GUEST_FAULTS] = 0;
+    chain = slight;
+    chain.value[SAMPLE_INSTRUCTIONS] = 200000;
+    start("adaptive", NULL, NULL);
+    periods_to_leave(&chain);
+    assert_in_range(funds, copying, 8 * copying);
+    start("adaptive", NULL, NULL);
+    periods_to_leave(&slight);
+    assert_int_equal(funds, 0);
+}
+
+static void copies_are_funded_by_what_shadow_paging_saves(void **state)
+{
+    struct sample sample = growing_heap(MODE_SHADOW, 0);
+
+    (void)state;
+    sample.value[SAMPLE_WALKS] = 30000; /* which would cost 9% more if nested */
+    sample.value[SAMPLE_PAGING_CYCLES] = 400000;
+    start("adaptive", NULL, NULL);
+    feed(&sample);
+    assert_in_range(funds, 600000, 610000);
+    sample.value[SAMPLE_WALKS] = 0;
+    feed(&sample);
+    assert_in_range(funds, 100000, 110000);
 }
 
 static void a_sample_of_a_small_process_does_not_lower_the_stake(void **state)
@@ -390,6 +422,8 @@ int main(void)
         cmocka_unit_test(one_programs_dear_faults_do_not_keep_the_next_from_shadow_paging),
         cmocka_unit_test(superpages_are_entered_once_their_gain_has_covered_the_stake),
         cmocka_unit_test(a_clear_gain_is_doubted_for_a_while_after_a_setback),
+        cmocka_unit_test(only_a_clear_gain_is_copied_for_in_advance),
+        cmocka_unit_test(copies_are_funded_by_what_shadow_paging_saves),
         cmocka_unit_test(a_sample_of_a_small_process_does_not_lower_the_stake),
         cmocka_unit_test(the_walks_that_superpages_spare_are_believed_for_a_while),
         cmocka_unit_test(under_another_hypervisor_only_the_published_policies_try_shadow_paging),
