@@ -97,7 +97,8 @@ kmers() {
 }
 
 suffixtree() {
-    debian mummer -mum -l 20 "$files/genome.fa" "$files/reads.fa" 2>log | md5sum
+    for _ in $(seq "$rounds"); do set -- "$@" "$files/reads.fa"; done
+    debian mummer -mum -l 20 "$files/genome.fa" "$@" 2>log | md5sum
 }
 
 partition() {

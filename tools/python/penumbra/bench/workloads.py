@@ -142,7 +142,8 @@ _LARGE = {
     "perfecthash": Program(1_000_000, debian("libcmph-tools", "usr/bin/cmph", datasets.keys), 50),
 }
 # As in real use, the time to build the heap is then a small part of the whole.
-_LONG = {f"{name}-long": replace(_LARGE[name], rounds=10) for name in ("kvstore", "bfs", "sat")}
+_ROUNDS = {"kvstore": 10, "bfs": 10, "sat": 10, "suffixtree": 20}
+_LONG = {f"{name}-long": replace(_LARGE[name], rounds=rounds) for name, rounds in _ROUNDS.items()}
 _PARALLEL = {
     "pigz": Program(5_000_000, debian("pigz", "usr/bin/pigz", datasets.prose), 10, _THREADS),
     "zstd": Program(3_200_000, debian("zstd", "usr/bin/zstd", datasets.prose), 60, _THREADS),
