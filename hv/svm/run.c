@@ -44,34 +44,30 @@ static const u8 plain_reasons[SVM_EXIT_INVPCID + 1] = {
 };
 
 /* Without flush-by-ASID, an unused ASID does for a flushed one, and spares the host's entries. */
-static void flush_guest(struct vmcb *vmcb, enum vmcb_tlb_control how)
+static void flush_guest(struct vmcb *vmcb, bool global_too)
 {
-    if (vmcb->tlb_control == TLB_FLUSH_EVERY_ASID)
-        return;
-    if (svm_features.flush_by_asid) {
-        vmcb->tlb_control = how;
-        return;
+    if (!svm_features.flush_by_asid) {
+        if (unlikely(++vmcb->asid == svm_features.asids)) {
+            vmcb->asid = 1;
+            vmcb->tlb_control = TLB_FLUSH_EVERY_ASID;
+        }
+        vmcb->clean &= ~CLEAN_ASID;
+    } else if (vmcb->tlb_control != TLB_FLUSH_EVERY_ASID) {
+        vmcb->tlb_control = global_too ? TLB_FLUSH_GUEST : TLB_FLUSH_GUEST_NON_GLOBAL;
     }
-    if (++vmcb->asid == svm_features.asids) {
-        vmcb->asid = 1;
-        vmcb->tlb_control = TLB_FLUSH_EVERY_ASID;
-    }
-    vmcb->clean &= ~CLEAN_ASID;
 }
 
 static ALWAYS_INLINE void do_duties(struct guest_cpu *cpu, struct vmcb *vmcb, unsigned duties)
 {
+    bool global_too = duties & (MMU_FLUSH_ALL | MMU_FLUSH_NESTED);
+
     if (duties & MMU_LOAD_CR3) {
         vmcb->cr3 = cpu->mmu->hardware.cr3;
         vmcb->clean &= ~CLEAN_CONTROL;
     }
-    if (duties & (MMU_FLUSH_ALL | MMU_FLUSH_NESTED)) {
-        flush_guest(vmcb, TLB_FLUSH_GUEST);
-        return;
-    }
-    if (duties & MMU_FLUSH_NON_GLOBAL)
-        flush_guest(vmcb, TLB_FLUSH_GUEST_NON_GLOBAL);
-    for (unsigned i = 0; duties & MMU_FLUSH_PAGES && i < cpu->mmu->flush_pages; i++)
+    if (duties & (MMU_FLUSH_ALL | MMU_FLUSH_NESTED | MMU_FLUSH_NON_GLOBAL))
+        flush_guest(vmcb, global_too);
+    for (unsigned i = 0; duties & MMU_FLUSH_PAGES && !global_too && i < cpu->mmu->flush_pages; i++)
         svm_invlpga(cpu->mmu->flush_page[i].addr, vmcb->asid);
 }
 
@@ -228,7 +224,8 @@ enum exit_reason svm_run(struct guest_cpu *cpu, unsigned duties)
 
     if (unlikely(vmcb->cr3 != cr3) && !vmcb->nested_enable && reason != EXIT_ENTRY_FAILED)
         return svm_quirk_unseen_task_switch(&cpu->exit);
-    if (unlikely(svm->tracks_events | (u32)vmcb->interrupt_shadow | vmcb->exit_event.info))
+    if (unlikely(svm->tracks_events | (u32)vmcb->interrupt_shadow |
+                 (vmcb->exit_event.info & EVENT_VALID)))
         return svm_events_after(cpu, reason);
     return reason;
 }
