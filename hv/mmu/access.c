@@ -18,7 +18,7 @@ static NOINLINE enum walk_result translate_by_walk(struct mmu_cpu *cpu, gva_t gv
         if (!(access & ACCESS_PEEK)) {
             hash_tlb_flush_page(cpu->hash_tlb, gva);
             if (cpu->hardware.shadowed)
-                shadow_forget_page(cpu, gva);
+                shadow_invalidate(cpu, gva, false);
         }
         return result;
     }
@@ -78,25 +78,26 @@ static NOINLINE bool write_range(struct mmu_cpu *cpu, gpa_t gpa, const void *fro
     return true;
 }
 
-static NOINLINE void follow_store(struct mmu_cpu *cpu, gpa_t gpa)
-{
-    shadow_begin_write(cpu);
-    shadow_end_write(cpu, gpa, sizeof(u64));
-}
-
 /* An aligned word needs no lock unless it lands in a shadowed table. The second test is for a
  * page that another vCPU takes for a table meanwhile. */
 bool mmu_write_physical(struct mmu_cpu *cpu, gpa_t gpa, const void *from, u64 size)
 {
     u64 *word = guest_map_pointer(&cpu->mmu->map, gpa), value;
 
-    if (unlikely(size != sizeof value || gpa.addr % sizeof value || !word ||
-                 mmu_may_be_guarded(cpu, gpa)))
+    if (unlikely(size != sizeof value || gpa.addr % sizeof value || !word))
         return write_range(cpu, gpa, from, size);
     memcpy(&value, from, sizeof value);
-    __atomic_exchange_n(word, value, __ATOMIC_SEQ_CST);
-    if (mmu_may_be_guarded(cpu, gpa))
-        follow_store(cpu, gpa);
+
+    bool locks_first = mmu_may_be_guarded(cpu, gpa);
+
+    if (!locks_first)
+        __atomic_exchange_n(word, value, __ATOMIC_SEQ_CST);
+    if (locks_first || mmu_may_be_guarded(cpu, gpa)) {
+        shadow_begin_write(cpu);
+        if (locks_first)
+            entry_store(word, value);
+        shadow_end_write(cpu, gpa, sizeof value);
+    }
     return true;
 }
 

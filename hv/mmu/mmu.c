@@ -116,7 +116,7 @@ static bool same_root(const struct paging_state *a, const struct paging_state *b
 }
 
 /* Takes on a new state, with nothing left from the old one in any TLB. */
-static void load_state(struct mmu_cpu *cpu, const struct paging_state *state)
+static NOINLINE void load_state(struct mmu_cpu *cpu, const struct paging_state *state)
 {
     cpu->walker.state = *state;
     walker_update(&cpu->walker);
@@ -165,7 +165,7 @@ void mmu_set_state(struct mmu_cpu *cpu, const struct paging_state *state)
 static void flush_non_global(struct mmu_cpu *cpu, bool flushes)
 {
     hash_tlb_flush_non_global(cpu->hash_tlb);
-    if (cpu->hardware.shadowed)
+    if (likely(cpu->hardware.shadowed))
         shadow_load_root(cpu, flushes);
     else if (flushes)
         mmu_add_duties(cpu, MMU_FLUSH_NON_GLOBAL);
@@ -178,7 +178,7 @@ void mmu_load_cr3(struct mmu_cpu *cpu, u64 cr3, const u64 pdpte[PDPTES])
         for (unsigned i = 0; i < PDPTES; i++)
             cpu->walker.state.pdpte[i] = pdpte[i];
     cpu->counters.cr3_loads++;
-    if (!cpu->hardware.shadowed)
+    if (unlikely(!cpu->hardware.shadowed))
         mmu_add_duties(cpu, MMU_LOAD_HARDWARE);
     flush_non_global(cpu, !(cr3 & CR3_NO_FLUSH));
 }
@@ -189,8 +189,8 @@ void mmu_invlpg(struct mmu_cpu *cpu, gva_t gva)
 {
     cpu->counters.invalidations++;
     hash_tlb_flush_page(cpu->hash_tlb, gva);
-    if (cpu->hardware.shadowed)
-        shadow_invlpg(cpu, gva);
+    if (likely(cpu->hardware.shadowed))
+        shadow_invalidate(cpu, gva, true);
     else
         mmu_add_duties(cpu, MMU_FLUSH_ALL);
 }

@@ -81,35 +81,27 @@ bool guest_map_contains(const struct guest_map *map, gpa_t gpa, u64 size)
     return offset <= limit && size <= limit - offset;
 }
 
-/* How much of `size` bytes at `gpa` is sure to be contiguous in the host. */
-static u64 piece_size(u64 gpa, u64 size)
+/* Page by page, since the host's pages need not be adjacent. NULL stands for the guest's side. */
+static bool copy(const struct guest_map *map, gpa_t gpa, u8 *to, const u8 *from, u64 size)
 {
-    return MIN(size, PAGE_SIZE - gpa % PAGE_SIZE);
+    if (!guest_map_contains(map, gpa, size))
+        return false;
+    for (u64 done = 0, piece; done < size; done += piece) {
+        u64 at = gpa.addr + done;
+        u8 *guest = hpa_to_pointer(HPA(at + guest_map_offset(map, GPA(at))));
+
+        piece = MIN(size - done, PAGE_SIZE - at % PAGE_SIZE);
+        memcpy(to ? to + done : guest, from ? from + done : guest, piece);
+    }
+    return true;
 }
 
 bool guest_map_read(const struct guest_map *map, gpa_t gpa, void *to, u64 size)
 {
-    if (!guest_map_contains(map, gpa, size))
-        return false;
-    for (u64 done = 0, piece; done < size; done += piece) {
-        u64 at = gpa.addr + done;
-
-        piece = piece_size(at, size - done);
-        memcpy((u8 *)to + done, hpa_to_pointer(HPA(at + guest_map_offset(map, GPA(at)))), piece);
-    }
-    return true;
+    return copy(map, gpa, to, NULL, size);
 }
 
 bool guest_map_write(const struct guest_map *map, gpa_t gpa, const void *from, u64 size)
 {
-    if (!guest_map_contains(map, gpa, size))
-        return false;
-    for (u64 done = 0, piece; done < size; done += piece) {
-        u64 at = gpa.addr + done;
-
-        piece = piece_size(at, size - done);
-        memcpy(hpa_to_pointer(HPA(at + guest_map_offset(map, GPA(at)))), (const u8 *)from + done,
-               piece);
-    }
-    return true;
+    return copy(map, gpa, NULL, from, size);
 }

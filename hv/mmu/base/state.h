@@ -166,6 +166,7 @@ enum superpage_need {
 };
 
 enum fault_action {
+    FAULT_UNDECIDED = -1, /* it takes a walk to tell; this never leaves the MMU */
     FAULT_RESUME,  /* the shadow was mended: run the instruction, or deliver the event, again */
     FAULT_INJECT,  /* the guest's own fault, with `error_code` */
     FAULT_MMIO,    /* `gpa` is not RAM: emulate the instruction */

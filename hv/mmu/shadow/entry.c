@@ -20,7 +20,7 @@ static u64 widened_source(const struct shadow_table *table, unsigned index)
     return walk_widen_large(entry) + index % 2 * LARGE_PAGE_SIZE;
 }
 
-u64 entry_odd_source(const struct shadow_table *table, unsigned index)
+NOINLINE u64 entry_odd_source(const struct shadow_table *table, unsigned index)
 {
     if (table->role & ROLE_DIRECT)
         return table->origin + ((u64)index << level_shift(table->level));
@@ -40,6 +40,7 @@ static NOINLINE void forget_upper(struct shadow *shadow, struct shadow_table *ta
 {
     bool needs_flush = source & PTE_LARGE && table->role & ROLE_32BIT;
 
+    shadow->link_changes++;
     if (!table->sources[index])
         size_note_loss(shadow, table, entry);
     if (entry & SHADOW_SUPERPAGE)
@@ -66,30 +67,36 @@ static bool loses_anything(u64 old, u64 entry)
     return (old ^ entry) & ~(PTE_ACCESSED | (entry & (PTE_WRITABLE | SHADOW_MAY_WRITE)));
 }
 
-/* Every entry is stored here, an upper table's too. */
-static ALWAYS_INLINE void put_in_leaf(struct shadow *shadow, struct shadow_table *table,
-                                      unsigned index, u64 entry, u64 source)
+/* This and entry_clear store every entry, an upper table's too. */
+static ALWAYS_INLINE void put(struct shadow *shadow, struct shadow_table *table, unsigned index,
+                              u64 entry, u64 source)
 {
-    bool was_present = table->sources[index];
-    u64 old = entry_load(&table->entries[index]);
+    u64 *place = &table->entries[index], old = entry_load(place);
 
     table->sources[index] = source;
-    entry_store(&table->entries[index], entry);
-    if (was_present && table != shadow->noted && loses_anything(old, entry))
+    entry_store(place, entry);
+    if (!old) {
+        table->present[index / 64] |= BIT(index % 64);
+        table->count++;
+    } else if (table != shadow->noted && loses_anything(old, entry)) {
         stale_note_entry(shadow, table, index);
-    if (was_present != (entry != 0)) {
-        table->present[index / 64] ^= BIT(index % 64);
-        table->count += entry ? 1 : -1;
     }
 }
 
 void entry_clear(struct shadow *shadow, struct shadow_table *table, unsigned index)
 {
-    u64 old = entry_load(&table->entries[index]), old_source = table->sources[index];
+    u64 *place = &table->entries[index], old = entry_load(place), source = table->sources[index];
 
-    put_in_leaf(shadow, table, index, 0, 0);
-    if (old && table->level > 1)
-        forget_upper(shadow, table, index, old, old_source);
+    if (!old)
+        return;
+    table->sources[index] = 0;
+    entry_store(place, 0);
+    table->present[index / 64] &= ~BIT(index % 64);
+    table->count--;
+    if (table != shadow->noted)
+        stale_note_entry(shadow, table, index);
+    if (table->level > 1)
+        forget_upper(shadow, table, index, old, source);
 }
 
 /* Invariant 7, break before make. If a large page turned into a link in one store, another core
@@ -106,18 +113,21 @@ static void put_in_upper(struct shadow *shadow, struct shadow_table *table, unsi
     }
     if (!old)
         size_prepare(shadow, table, entry);
-    put_in_leaf(shadow, table, index, entry, source);
+    shadow->link_changes++;
+    put(shadow, table, index, entry, source);
     if (old)
         forget_upper(shadow, table, index, old, old_source);
 }
 
 /* ---- Entries that map pages ---- */
 
-/* The page's rights along its whole path, for a guest whose supervisor may write any page. A
- * supervisor's page can simply be made writable. A read-only user page cannot, or the user could
- * write it too: see overrides_read_only. */
-static u64 source_without_wp(u32 role, u64 source)
+/* `source` with the rights that its entry is to give. Where the supervisor may write any page,
+ * those are the rights of the whole path. A supervisor's page can simply be made writable. A
+ * read-only user page cannot, or the user could write it too: see overrides_read_only. */
+static u64 effective_source(u32 role, u64 source)
 {
+    if (likely(!(role & ROLE_NO_WP)))
+        return source;
     source &=
         ~((role & ROLE_READ_ONLY ? PTE_WRITABLE : 0) | (role & ROLE_SUPERVISOR ? PTE_USER : 0));
     source |= role & ROLE_NO_EXECUTE ? PTE_NO_EXECUTE : 0;
@@ -150,38 +160,31 @@ static u64 read_only_flags(const struct shadow_table *table, u64 source)
     return table->page_flags | (source & table->copied_flags);
 }
 
-/* `effective` is `source` with the rights that the entry is to give.
- *
- * Invariants 2 and 4: the entry joins the reverse map and the frame is tested for a guard in one
+/* Invariants 2 and 4: the entry joins the reverse map and the frame is tested for a guard in one
  * hold of the lock. A vCPU that guards the frame either came first, and we withhold write access,
  * or comes later, and finds this entry. */
-static ALWAYS_INLINE void map_page(struct shadow *shadow, struct shadow_table *table,
-                                   unsigned index, u64 source, u64 effective)
+FLATTEN u64 entry_map_page(struct shadow *shadow, struct shadow_table *table, unsigned index,
+                           u64 source)
 {
-    u64 gpa = source & PTE_ADDRESS;
+    u64 gpa = source & PTE_ADDRESS, effective = effective_source(table->role, source);
     u64 offset = guest_map_offset(&shadow->map, GPA(gpa));
 
     /* A device's page stays absent, so that each access to it exits. */
     if (unlikely(offset == GUEST_NOT_RAM)) {
-        put_in_leaf(shadow, table, index, 0, 0);
-        return;
+        entry_clear(shadow, table, index);
+        return 0;
     }
 
     u64 entry = (gpa + offset) | read_only_flags(table, effective);
 
-    if (allows_write(effective)) {
-        guard_note_writer(shadow, &shadow->frames[gpa / PAGE_SIZE], table, index, gpa + offset);
+    if (allows_write(effective))
         entry |= frame_is_guarded(shadow, gpa) ? SHADOW_MAY_WRITE : SHADOW_MAY_WRITE | PTE_WRITABLE;
-    }
-    put_in_leaf(shadow, table, index, entry, source);
+    put(shadow, table, index, entry, source);
+    if (entry & SHADOW_MAY_WRITE)
+        guard_note_writer(shadow, &shadow->frames[gpa / PAGE_SIZE], table, index, entry);
     if (unlikely(table->count == TABLE_ENTRIES) && table->guest && shadow->superpages)
         set_add(shadow, SET_FULL, table);
-}
-
-FLATTEN void entry_map_page(struct shadow *shadow, struct shadow_table *table, unsigned index,
-                            u64 source)
-{
-    map_page(shadow, table, index, source, source);
+    return entry;
 }
 
 /* False if the page has to be mapped in pieces, or not at all. */
@@ -190,23 +193,22 @@ static bool map_large_page(struct shadow *shadow, struct shadow_table *table, un
 {
     u64 gpa = align_down(source & PTE_ADDRESS, LARGE_PAGE_SIZE);
     u64 offset = guest_map_region(&shadow->map, GPA(gpa));
-    u64 effective = table->role & ROLE_NO_WP ? source_without_wp(table->role, source) : source;
+    u64 effective = effective_source(table->role, source);
 
     if (!guest_map_is_whole(offset) || !shadow_uses(shadow, MMU_LARGE_PAGES))
         return false;
     if (table->role & ROLE_NESTED && shadow->mmu->settings.nested_format->largest_page == PAGE_SIZE)
         return false;
 
-    u64 mapping = (gpa + offset) | PTE_LARGE;
-    u64 entry = mapping | read_only_flags(table, effective);
+    u64 entry = (gpa + offset) | PTE_LARGE | read_only_flags(table, effective);
 
     if (allows_write(effective)) {
         /* Invariant 2: one guarded table in these 2 MiB would become writable with the rest. */
         if (region_is_guarded(shadow, gpa))
             return false;
-        guard_note_writer(shadow, &shadow->regions[gpa / LARGE_PAGE_SIZE].large, table, index,
-                          mapping);
         entry |= SHADOW_MAY_WRITE | PTE_WRITABLE;
+        guard_note_writer(shadow, &shadow->regions[gpa / LARGE_PAGE_SIZE].large, table, index,
+                          entry);
     }
     put_in_upper(shadow, table, index, entry, source);
     return true;
@@ -309,12 +311,6 @@ static NOINLINE void fill_upper(struct shadow *shadow, struct shadow_table *tabl
         entry_clear(shadow, table, index);
 }
 
-static NOINLINE void map_page_without_wp(struct shadow *shadow, struct shadow_table *table,
-                                         unsigned index, u64 source)
-{
-    map_page(shadow, table, index, source, source_without_wp(table->role, source));
-}
-
 /* Invariant 1: the processor marks only our entries. One made from a source that is not accessed
  * would let the guest use the page unnoticed, so it stays absent until a fault has set the bit. */
 void entry_fill(struct shadow *shadow, struct shadow_table *table, unsigned index, u64 source,
@@ -324,8 +320,6 @@ void entry_fill(struct shadow *shadow, struct shadow_table *table, unsigned inde
         entry_clear(shadow, table, index);
     else if (table->level > 1)
         fill_upper(shadow, table, index, source, effort);
-    else if (unlikely(table->role & ROLE_NO_WP))
-        map_page_without_wp(shadow, table, index, source);
     else
         entry_map_page(shadow, table, index, source);
 }

@@ -40,7 +40,7 @@ static struct shadow_table *build_path(struct shadow *shadow, const struct miss 
         u64 entry = entry_load(&table->entries[index]);
 
         table->writes = 0;
-        if ((entry & (PTE_PRESENT | PTE_LARGE | SHADOW_TO_DIRECT)) != PTE_PRESENT) {
+        if (!entry_leads_to_shadow(entry)) {
             u64 old = entry;
 
             if (superpage_serves(table, index, miss->access))
@@ -111,15 +111,11 @@ static enum outcome handle_miss(struct mmu_cpu *cpu, const struct miss *miss)
     return guarded && outcome == NOTHING_TO_MEND ? MENDED : outcome;
 }
 
-/* A page fault invalidates what the TLB holds for its address, and the shadow is part of that. A
- * guest may rely on it, and mend its entry with no INVLPG. `held` is false only if neither can hold
- * anything. */
-static enum fault_action true_fault(struct mmu_cpu *cpu, struct fault *fault, u32 error_code,
-                                    bool held)
+/* A page fault invalidates what the TLB holds for its address. A guest may rely on it, and mend its
+ * entry with no INVLPG. The caller has seen to the shadow, which is part of that TLB. */
+static enum fault_action true_fault(struct mmu_cpu *cpu, struct fault *fault, u32 error_code)
 {
     hash_tlb_flush_page(cpu->hash_tlb, fault->gva);
-    if (held)
-        shadow_forget_page(cpu, fault->gva);
     fault->error_code = error_code;
     cpu->counters.true_faults++;
     return FAULT_INJECT;
@@ -152,8 +148,10 @@ enum fault_action shadow_walk_fault(struct mmu_cpu *cpu, struct fault *fault, un
 {
     enum walk_result result = walk_guest(&cpu->walker, fault->gva, access, walk);
 
-    if (result == WALK_FAULT)
-        return true_fault(cpu, fault, walk->error_code, true);
+    if (result == WALK_FAULT) {
+        shadow_invalidate(cpu, fault->gva, false);
+        return true_fault(cpu, fault, walk->error_code);
+    }
     fault->gpa = walk->gpa;
     if (unlikely(result == WALK_TABLE_NOT_RAM))
         return FAULT_TABLE_NOT_RAM;
@@ -172,8 +170,7 @@ static bool overrides_read_only(unsigned access, const struct walk *walk)
     return access & PF_WRITE && (walk->rights & (PTE_WRITABLE | PTE_USER)) == PTE_USER;
 }
 
-static NOINLINE enum fault_action fault_by_walk(struct mmu_cpu *cpu, struct fault *fault,
-                                                unsigned access)
+static NOINLINE enum fault_action fault_by_walk(struct mmu_cpu *cpu, struct fault *fault)
 {
     if (unlikely(cpu->shadow->awaits_root)) {
         shadow_load_root(cpu, true);
@@ -182,6 +179,7 @@ static NOINLINE enum fault_action fault_by_walk(struct mmu_cpu *cpu, struct faul
     }
 
     struct walk walk;
+    unsigned access = fault_access(fault);
     enum fault_action action = shadow_walk_fault(cpu, fault, access, &walk);
 
     if (action != FAULT_RESUME)
@@ -204,67 +202,59 @@ static NOINLINE enum fault_action fault_by_walk(struct mmu_cpu *cpu, struct faul
     }
 }
 
-enum shortcut {
-    NEEDS_WALK,
-    FILLED,
-    ABSENT,
-    FORBIDDEN
-};
+/* A true fault for which the shadow has nothing stale. If neither the guest's entry nor the
+ * processor found a page, the TLB has none either. That is the usual fault of demand paging. */
+static enum fault_action refuse(struct mmu_cpu *cpu, struct fault *fault, u32 cause)
+{
+    if ((cause | fault->error_code) & PF_PRESENT)
+        flush_page(cpu, fault->gva);
+    return true_fault(cpu, fault, cause | (fault->error_code & cpu->walker.reported));
+}
 
 /* Links out of guarded tables say just what the guest's entries say (invariant 2). So where they
- * lead to a leaf, one guest entry settles most faults, with no walk. Another vCPU may be writing
- * that entry, so it is read once, and both the checks and the shadow entry come from that copy.
- * Whatever needs an accessed or dirty bit set goes to the walker (invariant 1). */
-static ALWAYS_INLINE enum shortcut try_shortcut(struct shadow *shadow, const struct mmu_cpu *cpu,
-                                                u64 address, unsigned access)
+ * end, one guest entry settles most faults, with no walk. Another vCPU may be writing that entry,
+ * so it is read once, and both the checks and the shadow entry come from that copy. Whatever needs
+ * an accessed or dirty bit set goes to the walker (invariant 1). */
+static enum fault_action try_shortcut(struct shadow *shadow, struct mmu_cpu *cpu,
+                                      struct fault *fault)
 {
-    u64 rights, marks = access & PF_WRITE ? PTE_ACCESSED | PTE_DIRTY : PTE_ACCESSED;
-    struct shadow_table *leaf = leaf_for(cpu->shadow, address, &rights);
+    if (unlikely(fault->error_code == (PF_PRESENT | PF_WRITE)) && write_keeps_guard(shadow, fault))
+        return FAULT_EMULATE;
 
-    if (!leaf || leaf->role & (ROLE_32BIT | ROLE_NO_WP) || shadow->upper_unsynced ||
-        shadow->written_unseen)
-        return NEEDS_WALK;
+    const struct path *path = path_to(shadow, cpu->shadow, fault->gva.addr);
+    struct shadow_table *table = path->table;
 
-    unsigned index = level_index(address, 1);
-    u64 source = entry_load((const u64 *)leaf->guest + index), gpa = source & PTE_ADDRESS;
+    if (unlikely(!path->shift))
+        return FAULT_UNDECIDED;
+
+    u64 index = (fault->gva.addr >> path->shift) % TABLE_ENTRIES, held = table->sources[index];
+    u64 source = entry_load((const u64 *)table->guest + index);
 
     if (!(source & PTE_PRESENT))
-        return leaf->sources[index] ? NEEDS_WALK : ABSENT;
-    if (source & leaf->reserved)
-        return NEEDS_WALK;
-    if (access_in(access, walk_denied(&cpu->walker,
-                                      (rights & source) | ((rights | source) & PTE_NO_EXECUTE))))
-        return FORBIDDEN;
-    if (marks & ~source || source == leaf->sources[index] ||
-        guest_map_offset(&shadow->map, GPA(gpa)) == GUEST_NOT_RAM ||
-        (access & PF_WRITE && frame_is_guarded(shadow, gpa)))
-        return NEEDS_WALK;
-    entry_map_page(shadow, leaf, index, source);
-    leaf->writes = leaf->resync_cost = 0;
-    prefetch_around(shadow, leaf, index);
-    return FILLED;
+        return unlikely(held) ? FAULT_UNDECIDED : refuse(cpu, fault, 0);
+    if (unlikely(table->level > 1 || source & table->reserved))
+        return FAULT_UNDECIDED;
+    if (access_in(fault_access(fault),
+                  walk_denied(&cpu->walker, (source & path->kept) | path->added)))
+        return unlikely(held && held != source) ? FAULT_UNDECIDED : refuse(cpu, fault, PF_PRESENT);
+    /* A device's page stays absent, and a clean or guarded one read-only. */
+    if (unlikely(!(source & PTE_ACCESSED) || source == held ||
+                 !(entry_map_page(shadow, table, index, source) &
+                   (fault->error_code & PF_WRITE ? PTE_WRITABLE : PTE_PRESENT))))
+        return FAULT_UNDECIDED;
+    table->writes = table->resync_cost = 0;
+    prefetch_around(shadow, table, index);
+    cpu->counters.hidden_faults++;
+    return FAULT_RESUME;
 }
 
 enum fault_action shadow_page_fault(struct mmu_cpu *cpu, struct fault *fault)
 {
-    unsigned access = fault_access(fault);
     struct shadow *shadow = shadow_lock(cpu);
-    enum shortcut found = try_shortcut(shadow, cpu, fault->gva.addr, access);
+    enum fault_action action = try_shortcut(shadow, cpu, fault);
 
     shadow_unlock(shadow);
-    if (found == NEEDS_WALK)
-        return fault_by_walk(cpu, fault, access);
-    if (found == FILLED) {
-        cpu->counters.hidden_faults++;
-        return FAULT_RESUME;
-    }
-
-    u32 cause = found == FORBIDDEN ? PF_PRESENT : 0;
-
-    /* If neither the guest's entry nor the processor found a page, there is none to invalidate.
-     * That is the usual fault of demand paging. */
-    return true_fault(cpu, fault, cause | (access & cpu->walker.reported),
-                      (cause | fault->error_code) & PF_PRESENT);
+    return unlikely(action == FAULT_UNDECIDED) ? fault_by_walk(cpu, fault) : action;
 }
 
 /* A nested fault invalidates the TLB's entry for its address, so a repeat needs no flush here. */
@@ -277,7 +267,7 @@ enum fault_action shadow_nested_fault(struct mmu_cpu *cpu, const struct fault *f
 
 /* The emulator cannot make this write, so the processor must. The table stops being guarded, at any
  * level, or the guest would fault on it for ever. */
-void shadow_allow_write(struct mmu_cpu *cpu, const struct fault *fault)
+NOINLINE void shadow_allow_write(struct mmu_cpu *cpu, const struct fault *fault)
 {
     struct miss miss = {cpu->hardware.nested ? fault->gpa.addr : fault->gva.addr, fault->gpa.addr,
                         fault->error_code & (PF_WRITE | PF_USER), true};

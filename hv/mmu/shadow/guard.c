@@ -7,8 +7,9 @@
  * by now. So a slot is believed only if its entry still maps this frame. */
 static bool is_writer(const struct shadow *shadow, slot_t slot, u64 mapping)
 {
-    return slot / TABLE_ENTRIES < shadow->used &&
-           (entry_load(entry_of_slot(shadow, slot)) & WRITER_BITS) == (mapping | SHADOW_MAY_WRITE);
+    u64 entry = entry_load(entry_of_slot(shadow, slot));
+
+    return !((entry ^ (mapping | SHADOW_MAY_WRITE)) & WRITER_BITS);
 }
 
 bool guard_names_writer(const struct frame *frame, slot_t slot)
@@ -21,17 +22,21 @@ bool guard_names_writer(const struct frame *frame, slot_t slot)
 
 /* Invariant 4: a writer that could not be found later would let the guest change a guarded table
  * unseen. When the frame has no place left to name it, the frame and the writer's table are both
- * marked, and guarding that frame searches the marked tables. */
+ * marked, and guarding that frame searches the marked tables. Programs and the kernel look for a
+ * place from opposite ends, so each mostly finds one at once. */
 void guard_note_writer(struct shadow *shadow, struct frame *frame, struct shadow_table *table,
-                       unsigned index, u64 mapping)
+                       unsigned index, u64 entry)
 {
     slot_t slot = table->first_slot + index;
 
     if (guard_names_writer(frame, slot))
         return;
+#pragma GCC unroll 3
     for (unsigned i = 0; i < WRITER_SLOTS; i++) {
-        if (!is_writer(shadow, frame->writer[i], mapping)) {
-            frame->writer[i] = slot;
+        slot_t *place = &frame->writer[entry & PTE_USER ? i : WRITER_SLOTS - 1 - i];
+
+        if (likely(!is_writer(shadow, *place, entry))) {
+            *place = slot;
             return;
         }
     }

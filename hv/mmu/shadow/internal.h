@@ -16,6 +16,7 @@ void set_add(struct shadow *shadow, enum table_set_name name, struct shadow_tabl
 void set_remove(struct shadow *shadow, enum table_set_name name, struct shadow_table *table);
 
 /* table.c: making, finding and dropping tables. */
+/* Any `gpa` will do, RAM or not. */
 struct shadow_table *table_find(const struct shadow *shadow, u64 gpa, u32 role);
 /* `origin` is as in the structure. The holder's paging mode is the one in `role`. */
 struct shadow_table *table_make(struct shadow *shadow, u64 origin, u32 role);
@@ -26,6 +27,17 @@ void table_drop(struct shadow *shadow, struct shadow_table *table);
 void table_search_and_drop(struct shadow *shadow, struct shadow_table *table);
 /* Drops `table` if it is empty, and then each table above that this leaves empty. */
 void table_prune(struct shadow *shadow, struct shadow_table *table);
+/* Fills in `own->path`. */
+void table_follow_links(const struct shadow *shadow, struct shadow_cpu *own, u64 address);
+
+static inline const struct path *path_to(const struct shadow *shadow, struct shadow_cpu *own,
+                                         u64 address)
+{
+    if (unlikely(own->path.range != address / LARGE_PAGE_SIZE ||
+                 own->path.found_at != shadow->link_changes))
+        table_follow_links(shadow, own, address);
+    return &own->path;
+}
 
 /* entry.c: one entry from its source. */
 enum link_effort {
@@ -48,8 +60,8 @@ void entry_link(struct shadow *shadow, struct shadow_table *table, unsigned inde
                 struct shadow_table *child);
 void entry_fill(struct shadow *shadow, struct shadow_table *table, unsigned index, u64 source,
                 enum link_effort effort);
-/* The same, quicker, for a leaf whose role has CR0.WP and a source that is valid and in use. */
-void entry_map_page(struct shadow *shadow, struct shadow_table *table, unsigned index, u64 source);
+/* The same for a leaf, and a source that is valid and in use. Returns the entry. */
+u64 entry_map_page(struct shadow *shadow, struct shadow_table *table, unsigned index, u64 source);
 /* Maps a large page whole again in the place of its pieces, if it can. */
 void entry_merge(struct shadow *shadow, struct shadow_table *table, unsigned index);
 
@@ -89,9 +101,9 @@ bool superpage_sync(struct shadow *shadow, struct shadow_table *leaf, unsigned f
 void prefetch_around(struct shadow *shadow, struct shadow_table *table, unsigned index);
 
 /* guard.c: write protection. */
-/* `mapping` is the entry's address and PTE_LARGE. */
+/* For an `entry` with SHADOW_MAY_WRITE. */
 void guard_note_writer(struct shadow *shadow, struct frame *frame, struct shadow_table *table,
-                       unsigned index, u64 mapping);
+                       unsigned index, u64 entry);
 bool guard_names_writer(const struct frame *frame, slot_t slot);
 /* Takes write access from the writers that the frame at `gpa` names. guard_untracked_frames takes
  * it from the others, for all tables that are being guarded; TLBs keep it until pool_shootdown. */
@@ -102,7 +114,7 @@ void unguard_frame(struct shadow *shadow, u64 gpa);
 /* sync.c: unsynchronised tables. `first` is the first shadow of a guest table. */
 /* Compare with the guest's, and return whether anything had changed. */
 bool sync_table(struct shadow *shadow, struct shadow_table *table);
-bool sync_one_entry(struct shadow *shadow, struct shadow_table *table, unsigned index);
+bool sync_entry(struct shadow *shadow, struct shadow_table *table, unsigned index);
 void sync_release(struct shadow *shadow, struct shadow_table *first);
 void sync_begin_guarding(struct shadow *shadow, struct shadow_table *first);
 void sync_finish_guarding(struct shadow *shadow);
@@ -136,3 +148,6 @@ void sweep(struct shadow *shadow);
 
 /* write.c: the guest wants to write the guarded frame at `gpa`. True if it now may. */
 bool write_stop_guarding(struct shadow *shadow, u64 gpa);
+/* Settles the usual table write, with no walk. True: it is to be emulated, at `fault->gpa`. False:
+ * it may be anything, and no table has changed. */
+bool write_keeps_guard(struct shadow *shadow, struct fault *fault);

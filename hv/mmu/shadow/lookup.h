@@ -50,6 +50,12 @@ static inline bool entry_is_link(unsigned level, u64 entry)
     return level > 1 && (entry & (PTE_PRESENT | PTE_LARGE)) == PTE_PRESENT;
 }
 
+/* For an upper entry: whether it is a link, and not to a direct table. */
+static inline bool entry_leads_to_shadow(u64 entry)
+{
+    return !((entry - PTE_PRESENT) & (PTE_PRESENT | PTE_LARGE | SHADOW_TO_DIRECT));
+}
+
 static inline struct shadow_table *table_below(u64 link)
 {
     struct shadow_table *records = hpa_to_pointer(HPA(align_down(link & PTE_ADDRESS, BLOCK_SIZE)));
@@ -87,31 +93,4 @@ static inline bool table_is_trusted(const struct shadow *shadow, const struct sh
 static inline struct shadow_table *root_for(const struct shadow_cpu *cpu, u64 address)
 {
     return cpu->root[cpu->four_level ? 0 : (u32)address >> 30];
-}
-
-/* The shadow of the guest's leaf table for `address`, if links lead there; `rights` gets theirs. */
-static ALWAYS_INLINE struct shadow_table *leaf_for(const struct shadow_cpu *cpu, u64 address,
-                                                   u64 *rights)
-{
-    const struct shadow_table *root = root_for(cpu, address);
-    u64 in_all = ~UINT64_C(0), in_any = 0, link = 0;
-
-    if (unlikely(!root))
-        return NULL;
-
-    const u64 *entries = root->entries;
-
-#pragma GCC unroll 3
-    for (unsigned level = WALK_LEVELS; level > 1; level--) {
-        if (level > 2 && unlikely(!cpu->four_level))
-            continue;
-        link = entry_load(&entries[level_index(address, level)]);
-        if ((link & (PTE_PRESENT | PTE_LARGE | SHADOW_TO_DIRECT)) != PTE_PRESENT)
-            return NULL;
-        in_all &= link;
-        in_any |= link;
-        entries = hpa_to_pointer(HPA(link & PTE_ADDRESS));
-    }
-    *rights = (in_all & (PTE_WRITABLE | PTE_USER)) | (in_any & PTE_NO_EXECUTE);
-    return table_below(link);
 }

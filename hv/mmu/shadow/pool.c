@@ -204,11 +204,12 @@ void pool_retire(struct shadow *shadow, struct shadow_table *table)
 
 /* Every shootdown comes through here, whatever its reason, so that invariants 5 and 7 profit from
  * it: the tables retired so far are safe to reuse, and no TLB holds a size that was lost. */
-void pool_shootdown(struct shadow *shadow)
+NOINLINE void pool_shootdown(struct shadow *shadow)
 {
     stale_flush_later(shadow);
     flush_await(shadow->holder, shadow->mmu->shadowed);
     shadow->shootdowns++;
+    shadow->link_changes++; /* a superpage and a link change places across one */
     shadow->flushed_count = shadow->retired_count;
 }
 

@@ -32,28 +32,33 @@ static NOINLINE void prefetch_towards(struct shadow *shadow, struct shadow_table
     }
 }
 
-/* Most faults have nothing to prefetch, which a few comparisons show. */
-static ALWAYS_INLINE bool neighbours_are_current(const struct shadow_table *table, unsigned index)
+/* Most faults have nothing to prefetch within `gap` of the middle, which a few comparisons show. */
+static ALWAYS_INLINE bool window_is_current(const struct shadow_table *table, u64 middle, u64 gap)
 {
-    if (table->role & ROLES_WITH_ODD_SOURCES ||
-        index - PREFETCH_GAP >= TABLE_ENTRIES - 2 * PREFETCH_GAP)
+    if (unlikely(table->role & ROLES_WITH_ODD_SOURCES || middle - gap >= TABLE_ENTRIES - 2 * gap))
         return false;
 
-    const u64 *guest = (const u64 *)table->guest + index, *sources = table->sources + index;
+    const u64 *guest = (const u64 *)table->guest + middle, *sources = table->sources + middle;
 
-#pragma GCC unroll 4
-    for (int distance = 1; distance <= PREFETCH_GAP; distance++)
-        if (entry_load(&guest[distance]) != sources[distance] ||
-            entry_load(&guest[-distance]) != sources[-distance])
+#pragma GCC unroll 33
+    for (s64 distance = -(s64)gap; distance <= (s64)gap; distance++) {
+        u64 source = entry_load(&guest[distance]);
+
+        if (unlikely(source != sources[distance]) && source & PTE_ACCESSED)
             return false;
+    }
     return true;
 }
 
+/* A prefill's window would often reach over the table's edge, so it is moved inward. */
 void prefetch_around(struct shadow *shadow, struct shadow_table *table, unsigned index)
 {
-    bool prefill = table->count == 1 && shadow_uses(shadow, MMU_PREFILL);
+    bool prefill = unlikely(table->count == 1) && shadow_uses(shadow, MMU_PREFILL);
+    unsigned inward = MIN(MAX(index, PREFILL_GAP), TABLE_ENTRIES - 1 - PREFILL_GAP);
 
-    if (!prefill && (neighbours_are_current(table, index) || !shadow_uses(shadow, MMU_PREFETCH)))
+    if (prefill
+            ? window_is_current(table, inward, PREFILL_GAP)
+            : window_is_current(table, index, PREFETCH_GAP) || !shadow_uses(shadow, MMU_PREFETCH))
         return;
     prefetch_towards(shadow, table, index, 1, prefill ? PREFILL_GAP : PREFETCH_GAP);
     prefetch_towards(shadow, table, index, -1, prefill ? PREFILL_GAP : PREFETCH_GAP);

@@ -50,12 +50,9 @@ static void inherit_links(struct shadow *shadow, struct shadow_table *root,
 static struct shadow_table *obtain_root(struct shadow *shadow, u64 gpa, u32 role,
                                         const struct shadow_table *last)
 {
-    if (guest_map_offset(&shadow->map, GPA(gpa)) == GUEST_NOT_RAM)
-        return NULL;
-
     struct shadow_table *root = table_find(shadow, gpa, role);
 
-    if (root)
+    if (root || guest_map_region(&shadow->map, GPA(gpa)) == GUEST_NOT_RAM)
         return root;
     root = table_make(shadow, gpa, role);
     if (last && last->role == role && !shadow->written_unseen && shadow_uses(shadow, MMU_PREFILL))
@@ -111,10 +108,10 @@ static void give_root_to_processor(struct shadow *shadow, struct mmu_cpu *cpu)
     struct shadow_cpu *own = cpu->shadow;
     unsigned duties = MMU_LOAD_CR3 | MMU_FLUSH_NON_GLOBAL;
 
-    if (cpu->hardware.nested) {
+    if (unlikely(cpu->hardware.nested)) {
         cpu->hardware.nested_root = pointer_to_hpa(own->root[0]->entries);
         duties = MMU_LOAD_HARDWARE | MMU_FLUSH_NESTED;
-    } else if (own->four_level && own->root[0]) {
+    } else if (likely(own->four_level && own->root[0])) {
         cpu->hardware.cr3 = pointer_to_hpa(own->root[0]->entries).addr;
     } else { /* a four-level guest with no root gets this page as an empty table */
         for (unsigned i = 0; i < PDPTES; i++)
@@ -126,15 +123,13 @@ static void give_root_to_processor(struct shadow *shadow, struct mmu_cpu *cpu)
 }
 
 /* The new roots are counted as loaded before the old ones are let go, so that reloading the same
- * root does not drop it. The comparison comes before the choice of a flush, because the entries
- * that it changes are a reason for one. */
-static void load_roots(struct mmu_cpu *cpu, unsigned count, bool flushes)
+ * root does not drop it. */
+static NOINLINE void replace_roots(struct shadow *shadow, struct mmu_cpu *cpu, bool flushes)
 {
-    struct shadow *shadow = shadow_lock(cpu);
     struct shadow_table *last[PDPTES];
 
     pool_make_room(shadow);
-    for (unsigned i = 0; i < count; i++) {
+    for (unsigned i = 0; i < PDPTES; i++) {
         struct shadow_table *root = next_root(shadow, cpu, i);
 
         if (root)
@@ -142,10 +137,37 @@ static void load_roots(struct mmu_cpu *cpu, unsigned count, bool flushes)
         last[i] = cpu->shadow->root[i];
         cpu->shadow->root[i] = root;
     }
-    for (unsigned i = 0; i < count; i++)
+    for (unsigned i = 0; i < PDPTES; i++)
         leave_root(shadow, last[i]);
-    if (count > 1 || !cpu->shadow->root[0] || !table_is_trusted(shadow, cpu->shadow->root[0]))
-        verify_for_cr3_load(shadow, flushes);
+    verify_for_cr3_load(shadow, flushes);
+}
+
+/* The same for the usual load, from one cached four-level root to another. False if it is not. */
+static bool swap_roots(struct shadow *shadow, const struct mmu_cpu *cpu)
+{
+    struct shadow_cpu *own = cpu->shadow;
+    u64 gpa = cpu->walker.state.cr3 & PTE_ADDRESS, self = BIT(cpu->index);
+    struct shadow_table *last = own->root[0], *root = table_find(shadow, gpa, own->root_role);
+
+    if (unlikely(!root || !last || !table_is_trusted(shadow, root) ||
+                 !shadow_uses(shadow, MMU_CACHED_ROOTS)))
+        return false;
+    last->loaded_by &= ~self;
+    last->left_at = shadow->sweeps;
+    root->loaded_by |= self;
+    own->root[0] = root;
+    return true;
+}
+
+/* The comparison comes before the choice of a flush, because the entries that it changes are a
+ * reason for one. */
+static void load_roots(struct mmu_cpu *cpu, bool may_swap, bool flushes)
+{
+    struct shadow *shadow = shadow_lock(cpu);
+
+    if (unlikely(!may_swap || !swap_roots(shadow, cpu)))
+        replace_roots(shadow, cpu, flushes);
+    shadow->link_changes++;
     if (shadow->set[SET_UNSYNCED].count && !cpu->shadow->awaits_root)
         sync_for_cr3_load(shadow);
     give_root_to_processor(shadow, cpu);
@@ -154,15 +176,18 @@ static void load_roots(struct mmu_cpu *cpu, unsigned count, bool flushes)
 
 void shadow_load_root(struct mmu_cpu *cpu, bool flushes)
 {
+    enum paging_format format = cpu->walker.format;
+
     cpu->shadow->awaits_root = false;
-    if (cpu->walker.format != PAGING_OFF)
-        load_roots(cpu, cpu->shadow->four_level ? 1 : PDPTES, flushes);
+    if (likely(format == PAGING_4LEVEL) || format != PAGING_OFF)
+        load_roots(cpu, format == PAGING_4LEVEL, flushes);
 }
 
 void shadow_detach(struct mmu_cpu *cpu)
 {
     struct shadow *shadow = shadow_lock(cpu);
 
+    shadow->link_changes++;
     for (unsigned i = 0; i < PDPTES; i++) {
         struct shadow_table *root = cpu->shadow->root[i];
 
@@ -202,5 +227,5 @@ void shadow_load_state(struct mmu_cpu *cpu)
     cpu->shadow->awaits_root = cpu->shadow->detached && cpu->walker.format != PAGING_OFF;
     cpu->shadow->detached = false;
     shadow_forget_contexts(cpu);
-    load_roots(cpu, PDPTES, true);
+    load_roots(cpu, false, true);
 }

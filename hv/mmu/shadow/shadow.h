@@ -45,9 +45,8 @@ enum fault_action shadow_nested_fault(struct mmu_cpu *cpu, const struct fault *f
 void shadow_allow_write(struct mmu_cpu *cpu, const struct fault *fault);
 
 /* sync.c */
-void shadow_invlpg(struct mmu_cpu *cpu, gva_t gva);
-/* What a page fault invalidates: less than an INVLPG does. */
-void shadow_forget_page(struct mmu_cpu *cpu, gva_t gva);
+/* For an INVLPG, or else for a page fault, which invalidates less. */
+void shadow_invalidate(struct mmu_cpu *cpu, gva_t gva, bool by_invlpg);
 void shadow_catch_up(struct mmu_cpu *cpu);
 
 /* write.c */

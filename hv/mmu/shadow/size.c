@@ -50,11 +50,6 @@ void size_prepare(struct shadow *shadow, const struct shadow_table *table, u64 e
 
 /* ---- Between roots ---- */
 
-static bool is_claimed(const struct global_slots *slots, unsigned slot)
-{
-    return slots->claimed[slot / 64] & BIT(slot % 64);
-}
-
 /* A root's role decides how its pages are mapped. A vCPU flushes everything when its role changes,
  * so only roots of one role can meet in a TLB. */
 static bool could_be_global(const struct shadow_table *table, unsigned index)
@@ -67,7 +62,7 @@ bool size_allows_global(const struct shadow *shadow, const struct shadow_table *
                         unsigned index)
 {
     return could_be_global(table, index) &&
-           shadow->global.takeovers[index - FIRST_GLOBAL_SLOT] < MOST_TAKEOVERS;
+           shadow->global.claims[index - FIRST_GLOBAL_SLOT] <= MOST_TAKEOVERS;
 }
 
 /* The links go before the shootdown, or a processor could load the old global pages again. */
@@ -95,13 +90,12 @@ bool size_claim_slot(struct shadow *shadow, const struct shadow_table *table, un
 
     if (!could_be_global(table, index))
         return true;
-    if (!is_claimed(slots, slot)) {
-        slots->claimed[slot / 64] |= BIT(slot % 64);
-        slots->takeovers[slot] = 0;
-    } else if (slots->table[slot] != gpa && slots->takeovers[slot] < MOST_TAKEOVERS) {
+    if (!slots->claims[slot]) {
+        slots->claims[slot] = 1;
+    } else if (slots->table[slot] != gpa && slots->claims[slot] <= MOST_TAKEOVERS) {
         if (!may_take_over)
             return false;
-        slots->takeovers[slot]++;
+        slots->claims[slot]++;
         clear_in_every_root(shadow, index);
     }
     slots->table[slot] = gpa;

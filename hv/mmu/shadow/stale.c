@@ -57,7 +57,7 @@ static bool find_address(const struct shadow *shadow, const struct shadow_table 
     return table->root_index < TABLE_ENTRIES;
 }
 
-void stale_note_entry(struct shadow *shadow, struct shadow_table *table, unsigned index)
+NOINLINE void stale_note_entry(struct shadow *shadow, struct shadow_table *table, unsigned index)
 {
     gva_t gva;
 

@@ -11,12 +11,11 @@
 #define COST_OF_SKIPPING  2
 #define COST_OF_GUARDING  768
 
+/* The bound on `shadow.backlog`, as a number of full tables. */
 #define UNSYNCED_BASE     240
 #define UNSYNCED_PER_VCPU 16
 
-/* These return whether anything had changed. */
-static ALWAYS_INLINE bool sync_entry(struct shadow *shadow, struct shadow_table *table,
-                                     unsigned index)
+bool sync_entry(struct shadow *shadow, struct shadow_table *table, unsigned index)
 {
     u64 source = entry_source(table, index);
 
@@ -26,40 +25,29 @@ static ALWAYS_INLINE bool sync_entry(struct shadow *shadow, struct shadow_table 
     return true;
 }
 
-bool sync_one_entry(struct shadow *shadow, struct shadow_table *table, unsigned index)
-{
-    return sync_entry(shadow, table, index);
-}
-
 /* Only present entries can be stale. An absent one is in no TLB either, and faults when it is used.
  * The guest may write an entry just after we have read it, but then it owes another flush, which
  * brings us back. */
-static bool sync_entries(struct shadow *shadow, struct shadow_table *table)
+NOINLINE FLATTEN bool sync_table(struct shadow *shadow, struct shadow_table *table)
 {
-    const u64 *sources = table->sources, *guest = table->guest;
-    bool changed = false;
+    u64 *cycles = shadow->holder->resync_cycles, start = unlikely(cycles) ? clock_tsc() : 0;
+    const u64 *guest = table->guest, *sources = table->sources;
+    bool changed = table->promotion.slot && superpage_sync(shadow, table, 0, TABLE_ENTRIES);
     unsigned index;
 
-    if (unlikely(table->promotion.slot) && superpage_sync(shadow, table, 0, TABLE_ENTRIES))
-        changed = true;
     if (unlikely(table->role & ROLE_32BIT)) {
         for_each_entry (index, table)
             changed |= sync_entry(shadow, table, index);
-        return changed;
-    }
-    for_each_entry (index, table) {
-        if (unlikely(entry_load(&guest[index]) != sources[index]))
-            changed |= sync_entry(shadow, table, index);
-    }
-    return changed;
-}
+    } else {
+        for_each_entry (index, table) {
+            u64 source = entry_load(&guest[index]);
 
-bool sync_table(struct shadow *shadow, struct shadow_table *table)
-{
-    u64 *cycles = shadow->holder->resync_cycles;
-    u64 start = unlikely(cycles) ? clock_tsc() : 0;
-    bool changed = sync_entries(shadow, table);
-
+            if (unlikely(source != sources[index])) {
+                entry_fill(shadow, table, index, source, LINK_NEVER);
+                changed = true;
+            }
+        }
+    }
     shadow->holder->counters.resyncs++;
     if (unlikely(cycles))
         *cycles += clock_tsc() - start;
@@ -76,8 +64,11 @@ void sync_release(struct shadow *shadow, struct shadow_table *first)
         table->guarded = false;
         table->resync_cost = 0;
         set_add(shadow, SET_UNSYNCED, table);
-        if (table->level > 1)
+        shadow->backlog += MAX(table->count, LEAST_BACKLOG);
+        if (table->level > 1) {
             shadow->upper_unsynced = true;
+            shadow->link_changes++;
+        }
     }
 }
 
@@ -111,25 +102,27 @@ void sync_finish_guarding(struct shadow *shadow)
     }
 }
 
-/* A CR3 load goes through the whole set with the lock held, so its size is bounded. Half goes at
+/* A CR3 load goes through the whole set with the lock held, so the work in it is bounded. All go at
  * once, to share one shootdown. */
 void sync_limit_unsynced(struct shadow *shadow)
 {
-    const struct table_set *unsynced = &shadow->set[SET_UNSYNCED];
     u32 limit = UNSYNCED_BASE + UNSYNCED_PER_VCPU * shadow->mmu->settings.vcpus;
+    struct shadow_table *table;
 
-    if (likely(unsynced->count <= limit))
+    if (likely(shadow->backlog <= limit * TABLE_ENTRIES))
         return;
-    for (u32 i = 0; i < limit / 2; i++)
-        if (!unsynced->member[i].table->guarded)
-            sync_begin_guarding(shadow, shadows_of(shadow, unsynced->member[i].table->origin));
+    for_each_member (table, &shadow->set[SET_UNSYNCED]) {
+        if (!table->guarded)
+            sync_begin_guarding(shadow, shadows_of(shadow, table->origin));
+    }
     sync_finish_guarding(shadow);
+    shadow->backlog = 0;
 }
 
 /* Invariant 3. Any invalidation empties a processor's paging-structure caches, whatever its
  * address, and these tables stand for those caches. So all of them are compared. A fault does the
  * same first, or it could fill a leaf that the guest's path no longer leads to. */
-void sync_upper_tables(struct shadow *shadow)
+NOINLINE void sync_upper_tables(struct shadow *shadow)
 {
     struct shadow_table *table;
     bool found = false;
@@ -179,7 +172,7 @@ void sync_forget_roots(struct shadow *shadow)
 
 /* Finding a table's root takes a walk up its parents, so the answer is kept in the set until a
  * table gains a second parent. With no single root, any root may lead to it. */
-static bool may_be_in_use(const struct shadow *shadow, struct member *member)
+static NOINLINE bool may_be_in_use(const struct shadow *shadow, struct member *member)
 {
     struct shadow_table *const *own = shadow->holder->shadow->root;
     const struct shadow_table *root = member->root;
@@ -201,7 +194,7 @@ static bool add_resync_cost(struct shadow *shadow, struct shadow_table *table, u
 }
 
 /* Returns whether the table is now to be guarded. */
-static ALWAYS_INLINE bool resync_and_count(struct shadow *shadow, struct shadow_table *table)
+static NOINLINE bool resync_and_count(struct shadow *shadow, struct shadow_table *table)
 {
     bool changed = sync_table(shadow, table);
 
@@ -211,17 +204,11 @@ static ALWAYS_INLINE bool resync_and_count(struct shadow *shadow, struct shadow_
     return !changed && add_resync_cost(shadow, table, COST_OF_COMPARING + table->count);
 }
 
-/* Global entries are compared too: an INVLPG under another root cannot have reached them. */
-static NOINLINE bool resync_if_in_use(struct shadow *shadow, struct member *member)
-{
-    return may_be_in_use(shadow, member) && resync_and_count(shadow, member->table);
-}
-
 /* Invariant 3: a CR3 load is a flush, so each table that the new root reaches must be current
  * before the guest runs. Another address space's tables can stay stale until their root is loaded.
  * They are passed over without being touched, so one of them in turn is charged for skipping them
  * all. */
-void sync_for_cr3_load(struct shadow *shadow)
+NOINLINE void sync_for_cr3_load(struct shadow *shadow)
 {
     struct table_set *unsynced = &shadow->set[SET_UNSYNCED];
     const struct shadow_cpu *own = shadow->holder->shadow;
@@ -234,7 +221,9 @@ void sync_for_cr3_load(struct shadow *shadow)
         member--;
         if (likely(member->root != only_root && member->root && only_root))
             continue;
-        guarding |= resync_if_in_use(shadow, member);
+        /* Global entries are compared too: an INVLPG under another root cannot have reached them.
+         */
+        guarding |= may_be_in_use(shadow, member) && resync_and_count(shadow, member->table);
         /* The comparison may have dropped tables, and so shortened the set. */
         member = MIN(member, unsynced->member + unsynced->count);
     }
@@ -254,44 +243,37 @@ void shadow_catch_up(struct mmu_cpu *cpu)
     struct shadow_table *table;
     bool guarding = false;
 
-    for_each_member (table, &shadow->set[SET_UNSYNCED])
+    shadow->backlog = 0;
+    for_each_member (table, &shadow->set[SET_UNSYNCED]) {
         guarding |= resync_and_count(shadow, table);
+        shadow->backlog += table->live && !table->guarded ? MAX(table->count, LEAST_BACKLOG) : 0;
+    }
     if (guarding)
         sync_finish_guarding(shadow);
+    sync_limit_unsynced(shadow);
     sweep(shadow);
     shadow_unlock(shadow);
 }
 
 /* Invariant 3. The TLB is flushed even if the shadow is current: another vCPU may have brought the
  * shared entry up to date, while this one's TLB still has the old. */
-static ALWAYS_INLINE void invalidate(struct mmu_cpu *cpu, gva_t gva, bool by_invlpg)
+FLATTEN void shadow_invalidate(struct mmu_cpu *cpu, gva_t gva, bool by_invlpg)
 {
     struct shadow *shadow = shadow_lock(cpu);
-    u64 rights;
 
     if (unlikely(shadow->upper_unsynced))
         sync_upper_tables(shadow);
-    if (shadow->written_unseen) {
+    if (unlikely(shadow->written_unseen)) {
         if (by_invlpg)
             verify_for_invlpg(shadow, gva);
         verify_path(shadow, root_for(cpu->shadow, gva.addr), gva.addr);
     }
 
-    struct shadow_table *table = leaf_for(cpu->shadow, gva.addr, &rights);
+    struct shadow_table *table = path_to(shadow, cpu->shadow, gva.addr)->table;
 
-    if (table && table->position[SET_UNSYNCED] &&
+    if (table && table->level == 1 && table->position[SET_UNSYNCED] &&
         sync_entry(shadow, table, level_index(gva.addr, 1)))
         table->resync_cost = 0;
     shadow_unlock(shadow);
     flush_page(cpu, gva);
-}
-
-void shadow_invlpg(struct mmu_cpu *cpu, gva_t gva)
-{
-    invalidate(cpu, gva, true);
-}
-
-void shadow_forget_page(struct mmu_cpu *cpu, gva_t gva)
-{
-    invalidate(cpu, gva, false);
 }

@@ -5,11 +5,38 @@
 
 struct shadow_table *table_find(const struct shadow *shadow, u64 gpa, u32 role)
 {
-    struct shadow_table *table = shadows_of(shadow, gpa);
+    struct shadow_table *table =
+        likely(gpa / LARGE_PAGE_SIZE < shadow->map.regions) ? shadows_of(shadow, gpa) : NULL;
 
-    while (table && table->role != role)
+    while (table && unlikely(table->role != role))
         table = table->next;
     return table;
+}
+
+NOINLINE void table_follow_links(const struct shadow *shadow, struct shadow_cpu *own, u64 address)
+{
+    struct shadow_table *table = root_for(own, address);
+    u64 in_all = ~UINT64_C(0), in_any = 0;
+
+    while (table && table->level > 1) {
+        u64 link = entry_load(&table->entries[level_index(address, table->level)]);
+
+        if (!entry_leads_to_shadow(link))
+            break;
+        in_all &= link;
+        in_any |= link;
+        table = table_below(link);
+    }
+
+    bool settles = table && !(table->role & (ROLES_WITH_ODD_SOURCES | ROLE_NO_WP)) &&
+                   !shadow->upper_unsynced && !shadow->written_unseen;
+
+    own->path = (struct path){address / LARGE_PAGE_SIZE,
+                              shadow->link_changes,
+                              table,
+                              .kept = in_all | PTE_NO_EXECUTE,
+                              .added = in_any & PTE_NO_EXECUTE,
+                              .shift = settles ? level_shift(table->level) : 0};
 }
 
 static void set_first_shadow(struct shadow *shadow, u64 gpa, const struct shadow_table *table)
@@ -43,6 +70,7 @@ static void join_shadows(struct shadow *shadow, struct shadow_table *table)
     if (table->guarded)
         return;
     set_add(shadow, SET_UNSYNCED, table);
+    shadow->backlog += LEAST_BACKLOG;
     if (table->level > 1 || !shadow_uses(shadow, MMU_UNSYNC)) {
         sync_begin_guarding(shadow, table);
         sync_finish_guarding(shadow);
@@ -66,7 +94,7 @@ static void leave_shadows(struct shadow *shadow, struct shadow_table *table)
 
 /* Guarding the new table compares other shadows with the guest's, and may drop some. A caller that
  * holds a table across this call must test afterwards that it is still `live`. */
-struct shadow_table *table_make(struct shadow *shadow, u64 origin, u32 role)
+NOINLINE struct shadow_table *table_make(struct shadow *shadow, u64 origin, u32 role)
 {
     struct shadow_table *table = pool_take(shadow);
 
@@ -92,7 +120,7 @@ bool table_is_droppable(const struct shadow_table *table)
 
 /* The link to a table is cut before the table is emptied and retired. So once the next shootdown
  * has removed the cached copies of that link, nothing leads there (invariant 5). */
-void table_drop(struct shadow *shadow, struct shadow_table *table)
+NOINLINE void table_drop(struct shadow *shadow, struct shadow_table *table)
 {
     unsigned index;
 

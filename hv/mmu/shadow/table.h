@@ -159,6 +159,9 @@ _Static_assert(BLOCK_TABLES * sizeof(struct shadow_table) <= BLOCK_RECORD_PAGES 
                    (BLOCK_RECORD_PAGES + 2 * BLOCK_TABLES) * PAGE_SIZE == BLOCK_SIZE,
                "the tables fill a block");
 
+/* No table counts for less in `shadow.backlog`, since other searches go through its set too. */
+#define LEAST_BACKLOG 64
+
 struct member {
     struct shadow_table *table;
     const struct shadow_table *root; /* if not NULL, no other root leads to it */
@@ -215,9 +218,8 @@ struct region {
 
 /* For each entry of that half: the guest table that every root links there. */
 struct global_slots {
-    u64 claimed[GLOBAL_SLOTS / 64];
     u64 table[GLOBAL_SLOTS];
-    u8 takeovers[GLOBAL_SLOTS]; /* by another table; after too many, nothing there is global */
+    u8 claims[GLOBAL_SLOTS]; /* by different tables; after too many, nothing there is global */
 };
 
 struct shadow {
@@ -238,6 +240,7 @@ struct shadow {
     struct frame *frames;
     struct region *regions;
     struct table_set set[TABLE_SETS];
+    u32 backlog; /* entries of unsynchronised tables, counted as each joins and at each catch-up */
     bool upper_unsynced; /* false only if no upper table is */
     bool written_unseen; /* some vCPU is in nested mode */
     u64 epoch;           /* tables that were verified in an earlier one are not trusted */
@@ -248,6 +251,8 @@ struct shadow {
     u64 shared_changes;               /* each spoils every root's tags */
     const struct shadow_table *noted; /* another change to it would add nothing to these */
     u64 shootdowns;
+
+    u64 link_changes; /* to a link, a vCPU's root or what links prove: each spoils every path */
 
     u64 index_size; /* of the allocation with `tables` and the sets */
 
@@ -267,10 +272,21 @@ struct root_tag {
     u16 tag;
 };
 
+/* Where the links lead for 2 MiB of addresses. Faults and invalidations come in runs, so each vCPU
+ * remembers its last. */
+struct path {
+    u64 range;                  /* an address there, divided by that size */
+    u64 found_at;               /* `shadow.link_changes` then */
+    struct shadow_table *table; /* the lowest: a root, or the shadow of a guest table; or NULL */
+    u64 kept, added; /* the links above it grant `(entry & kept) | added` of an entry's rights */
+    unsigned shift;  /* its level_shift; 0 unless one of its 64-bit entries can settle a fault */
+};
+
 struct shadow_cpu {
     struct shadow_table *root[PDPTES]; /* one in a four-level format, else one per gigabyte */
     bool four_level;
     u32 root_role;
+    struct path path;
     bool detached;    /* from shadow_detach to shadow_load_state */
     bool awaits_root; /* and from there to the first fault */
     u64 *pdpt;        /* a page below 4 GiB, for the processor's CR3 under PAE */

@@ -44,13 +44,13 @@ void verify_tree(struct shadow *shadow, struct shadow_table *top)
         verify_down_to(shadow, top, 1);
 }
 
-void verify_path(struct shadow *shadow, struct shadow_table *table, u64 address)
+NOINLINE void verify_path(struct shadow *shadow, struct shadow_table *table, u64 address)
 {
     while (table && table->guest) {
         unsigned index = level_index(address, table->level);
 
         if (table->sources[index])
-            sync_one_entry(shadow, table, index);
+            sync_entry(shadow, table, index);
         if (table->promotion.slot)
             superpage_sync(shadow, table, index, 1);
         table = child_of(shadow, table, index);
@@ -68,15 +68,15 @@ static u64 *context_for(struct shadow_cpu *own, u64 pcid)
 
 static void verify_path_in(struct shadow *shadow, u64 context, gva_t gva)
 {
-    u64 gpa = context & PTE_ADDRESS;
+    u32 role = shadow->holder->shadow->root_role;
 
-    if (context && guest_map_offset(&shadow->map, GPA(gpa)) != GUEST_NOT_RAM)
-        verify_path(shadow, table_find(shadow, gpa, shadow->holder->shadow->root_role), gva.addr);
+    if (context)
+        verify_path(shadow, table_find(shadow, context & PTE_ADDRESS, role), gva.addr);
 }
 
 /* A load that asks for no flush lets the root stay as stale as it was left under that PCID. That
  * is what makes page-table isolation bearable here, with its two loads for each interrupt. */
-void verify_for_cr3_load(struct shadow *shadow, bool flushes)
+NOINLINE void verify_for_cr3_load(struct shadow *shadow, bool flushes)
 {
     struct shadow_cpu *own = shadow->holder->shadow;
     const struct paging_state *state = &shadow->holder->walker.state;
@@ -96,7 +96,7 @@ void verify_for_cr3_load(struct shadow *shadow, bool flushes)
 /* An INVLPG empties the paging-structure caches, whatever its address, and the upper tables stand
  * for those. It also covers a global page under every PCID. The epoch in which the leaves are left
  * out ends before anything is trusted. */
-void verify_for_invlpg(struct shadow *shadow, gva_t gva)
+NOINLINE void verify_for_invlpg(struct shadow *shadow, gva_t gva)
 {
     const struct shadow_cpu *own = shadow->holder->shadow;
 
@@ -137,4 +137,5 @@ void shadow_set_written_unseen(struct mmu *mmu, bool written_unseen)
 {
     mmu->shadow->written_unseen = written_unseen;
     mmu->shadow->epoch++;
+    mmu->shadow->link_changes++;
 }

@@ -1,4 +1,5 @@
 /* Writes to guarded guest tables: whether to go on guarding, and what a write changes. */
+#include "mmu/base/hash_tlb.h"
 #include "mmu/shadow/internal.h"
 
 /* Writes that a table may trap without being used, before we take it for a page that the guest has
@@ -52,17 +53,37 @@ bool write_stop_guarding(struct shadow *shadow, u64 gpa)
     return true;
 }
 
+/* A kernel comes back to the same few upper tables, whose addresses the emulator has left in the
+ * hash TLB. */
+NOINLINE bool write_keeps_guard(struct shadow *shadow, struct fault *fault)
+{
+    const struct hash_tlb_entry *known = hash_tlb_find(shadow->holder->hash_tlb, fault->gva);
+
+    if (!known || access_in(fault_access(fault), known->denied) ||
+        known->host_offset == GUEST_NOT_RAM)
+        return false;
+    fault->gpa = GPA(fault->gva.addr + known->gpa_offset);
+
+    struct shadow_table *table = shadows_of(shadow, fault->gpa.addr);
+
+    if (!table || !table->guarded || table->level == 1 || table->next || seems_freed(table))
+        return false;
+    table->writes++;
+    shadow->holder->counters.table_writes++;
+    return true;
+}
+
 /* Brings the entries of `table` that come from these bytes of guest memory up to date. Returns
  * whether there were any that were not. It reads whole entries back from memory, since a write may
  * cover part of one, or several. No table is made: a PAE guest writes an entry in two halves, and
  * the value in between may point anywhere. While a vCPU is nested no link is made either: each
  * would verify all the tables below it, and one exit can write thousands. */
-static bool follow_write(struct shadow *shadow, struct shadow_table *table, const u8 *written,
+static bool follow_write(struct shadow *shadow, struct shadow_table *table, gpa_t gpa,
                          unsigned size)
 {
     bool doubled = table->role & ROLE_32BIT && table->level == 2;
     unsigned shift = !(table->role & ROLE_32BIT) ? 3 : doubled ? 1 : 2; /* bytes per entry */
-    s64 start = written - (const u8 *)table->guest;
+    s64 start = (s64)(gpa.addr % PAGE_SIZE - (uintptr_t)table->guest % PAGE_SIZE);
     s64 first = start >> shift, last = (start + size - 1) >> shift;
     enum link_effort effort = shadow->written_unseen ? LINK_NEVER : LINK_IF_SHADOWED;
     bool changed = false;
@@ -100,7 +121,7 @@ void shadow_end_write(struct mmu_cpu *cpu, gpa_t gpa, unsigned size)
     /* Following a write can drop any of the page's shadows. Then the list is begun again, which is
      * harmless, as those already done have nothing left to change. */
     while (table && table->guarded) {
-        if (follow_write(shadow, table, guest_map_pointer(&shadow->map, gpa), size))
+        if (follow_write(shadow, table, gpa, size))
             table_prune(shadow, table);
         table = table->live ? table->next : shadows_of(shadow, gpa.addr);
     }

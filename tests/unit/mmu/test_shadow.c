@@ -200,19 +200,61 @@ static void a_full_pool_evicts_and_the_guest_goes_on(void **state)
     mmu_audit(&machine.mmu);
 }
 
-static void only_so_many_leaves_stay_unsynchronised(void **state)
+/* Of 400 leaves with `pages` entries each, after one catch-up. */
+static unsigned leaves_guarded(unsigned pages)
 {
     unsigned guarded = 0;
 
+    start(ALL_ON, 0);
+
+    u64 root = new_space(0, 0);
+
+    for (u64 leaf = 0; leaf < 400; leaf++) {
+        u64 *entries = slot_for(root, 4, leaf * LARGE_PAGE_SIZE, 1);
+
+        for (unsigned page = 0; page < pages; page++)
+            entries[page] = DATA | LINK;
+    }
+    run_in(cpu, root);
+    read_pages(cpu, 0, 400, LARGE_PAGE_SIZE);
+    machine_catch_up(cpu);
+    for (u64 leaf = 0; leaf < 400; leaf++)
+        guarded += mmu_is_guarded(&cpu->mmu,
+                                  GPA(*slot_for(root, 4, leaf * LARGE_PAGE_SIZE, 2) & PTE_ADDRESS));
+    mmu_audit(&machine.mmu);
+    return guarded;
+}
+
+static void only_so_many_entries_stay_unsynchronised(void **state)
+{
+    (void)state;
+    assert_int_equal(leaves_guarded(1), 0);
+    assert_int_equal(leaves_guarded(TABLE_ENTRIES), 400);
+}
+
+/* The true fault leaves the vCPU with a path that ends at the directory. */
+static void a_remembered_path_follows_the_links(void **state)
+{
+    struct access access = {.address = LARGE_PAGE_SIZE};
+
     (void)state;
     start(ALL_ON, 0);
-    run_in(cpu, new_space(400, LARGE_PAGE_SIZE));
-    read_pages(cpu, 0, 400, LARGE_PAGE_SIZE);
-    for (u64 leaf = 0; leaf < 400; leaf++)
-        guarded += mmu_is_guarded(
-            &cpu->mmu, GPA(*slot_for(cpu->guest.cr3, 4, leaf * LARGE_PAGE_SIZE, 2) & PTE_ADDRESS));
-    assert_in_range(guarded, 100, 300);
-    mmu_audit(&machine.mmu);
+
+    u64 root = new_space(1, 0), other = new_space(2, LARGE_PAGE_SIZE);
+    const u64 *link = slot_for(root, 4, LARGE_PAGE_SIZE, 2);
+
+    run_in(cpu, root);
+    read_pages(cpu, 0, 1, 0);
+    assert_int_equal(machine_access(cpu, &access).ending, FAULTED);
+    run_in(cpu, other);
+    read_pages(cpu, LARGE_PAGE_SIZE, 1, 0);
+    run_in(cpu, root);
+    assert_int_equal(machine_access(cpu, &access).ending, FAULTED);
+    write_entry(cpu, link, *slot_for(other, 4, LARGE_PAGE_SIZE, 2));
+    read_pages(cpu, LARGE_PAGE_SIZE, 1, 0);
+    write_entry(cpu, slot_for(root, 4, LARGE_PAGE_SIZE, 1), 0);
+    machine_invlpg(cpu, LARGE_PAGE_SIZE, true);
+    assert_int_equal(machine_access(cpu, &access).ending, FAULTED);
 }
 
 static void a_page_with_many_writers_is_guarded_from_all(void **state)
@@ -346,7 +388,8 @@ int main(void)
         cmocka_unit_test(tags_and_global_pages_keep_the_tlb_warm),
         cmocka_unit_test(the_hash_tlb_saves_walks),
         cmocka_unit_test(a_full_pool_evicts_and_the_guest_goes_on),
-        cmocka_unit_test(only_so_many_leaves_stay_unsynchronised),
+        cmocka_unit_test(only_so_many_entries_stay_unsynchronised),
+        cmocka_unit_test(a_remembered_path_follows_the_links),
         cmocka_unit_test(a_page_with_many_writers_is_guarded_from_all),
         cmocka_unit_test(a_large_page_with_many_writers_is_taken_from_all),
         cmocka_unit_test(an_intercepted_invlpg_empties_the_walk_caches_under_nested_paging),
