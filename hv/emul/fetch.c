@@ -1,8 +1,11 @@
 /* Fetches and decodes the instruction at RIP, through the cache of exit sites. */
+#include "emul/fetch.h"
+
 #include "emul/access.h"
 #include "emul/site.h"
 #include "emul/snapshot.h"
 #include "lib/string.h"
+#include "mmu/base/hash_tlb.h"
 
 static unsigned fetch_kind(const struct emul *emul)
 {
@@ -90,4 +93,38 @@ FLATTEN enum emul_result emul_decode(struct emul *emul)
         return decode_segmented(emul);
     /* The processor has just fetched from RIP, so it is canonical. */
     return decode_at(emul, emul->registers->rip, INSTRUCTION_MAX);
+}
+
+/* Exits come in runs from one page, so that is kept apart. False if the hash TLB lacks it. */
+static bool recall_page(struct hash_tlb *tlb, gva_t rip)
+{
+    if (likely(tlb->code_tag == hash_tlb_tag(rip, PAGE_SHIFT)))
+        return true;
+
+    const struct hash_tlb_entry *page = hash_tlb_find_code(tlb, rip);
+
+    if (!page || access_in(PF_FETCH, page->denied) || !guest_map_is_whole(page->host_offset))
+        return false;
+    tlb->code_tag = page->global ? hash_tlb_tag(rip, PAGE_SHIFT) : 0;
+    tlb->code_offset = page->gpa_offset + page->host_offset;
+    return true;
+}
+
+/* Only 64-bit code can run above 4 GiB, so the vendor need not be asked for the mode. Under nested
+ * paging the hash TLB may have missed the guest's flushes. */
+bool emul_recall(struct emul *emul)
+{
+    u64 rip = emul->registers->rip;
+    const struct emul_site *site = &emul->sites[code_hash(rip, SITE_BITS)];
+    struct hash_tlb *tlb = emul->mmu->hash_tlb;
+
+    if (unlikely(site->rip != rip || site->code_size != 8 || !(rip >> 32) ||
+                 !mmu_traps_paging(emul->mmu) || !recall_page(tlb, GVA(rip))))
+        return false;
+
+    const void *code = hpa_to_pointer(HPA(rip + tlb->code_offset));
+
+    emul->instruction = &site->instruction;
+    emul->code_size = 8;
+    return snapshot_matches(site->words, snapshot_origin(code), site->word_count);
 }

@@ -1,6 +1,7 @@
 /* The run loop's use of hv/emul: decoding and finishing intercepted instructions. */
 #pragma once
 
+#include "emul/fetch.h"
 #include "vcpu/counters.h"
 #include "vcpu/events.h"
 
@@ -10,7 +11,16 @@ extern const struct emul_ops instruction_ops;
 bool instruction_succeeded(struct vcpu *vcpu, enum emul_result result);
 
 /* The instruction that exited, with `exit.length` set; NULL if the guest must run it again. */
-const struct instruction *instruction_decode(struct vcpu *vcpu);
+NOINLINE const struct instruction *instruction_decode(struct vcpu *vcpu);
+
+/* The same, quicker, for one that is privileged and touches no memory. */
+static inline const struct instruction *instruction_recall(struct vcpu *vcpu)
+{
+    if (unlikely(!emul_recall(&vcpu->emul)))
+        return instruction_decode(vcpu);
+    vcpu->cpu.exit.length = vcpu->emul.instruction->length;
+    return vcpu->emul.instruction;
+}
 
 /* Makes sure of `exit.length`. False if the guest must run the instruction again, because it is
  * no longer the `operation` that exited. */
@@ -52,4 +62,5 @@ static inline void instruction_skip_or_fault(struct vcpu *vcpu, bool allowed)
 void instruction_skip_port(struct vcpu *vcpu, u16 port, unsigned size);
 
 /* Carries out the instruction at RIP with `step`, which is emul_step or emul_string_io. */
-enum emul_result instruction_emulate(struct vcpu *vcpu, enum emul_result (*step)(struct emul *));
+NOINLINE enum emul_result instruction_emulate(struct vcpu *vcpu,
+                                              enum emul_result (*step)(struct emul *));

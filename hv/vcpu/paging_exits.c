@@ -15,7 +15,7 @@ static void run_cluster(struct vcpu *vcpu)
         vcpu_count_instructions(vcpu, emul_run_cluster(&vcpu->emul));
 }
 
-static void emulate_mmio(struct vcpu *vcpu, gpa_t gpa)
+static NOINLINE void emulate_mmio(struct vcpu *vcpu, gpa_t gpa)
 {
     vcpu->mmio_at = vcpu->counts.exits;
     if (vcpu->cpu.event.info)
@@ -78,12 +78,13 @@ static NOINLINE bool is_exempt_by_ac(struct vcpu *vcpu)
 
 void describe_page_fault(struct vcpu *vcpu, struct fault *fault)
 {
-    *fault = (struct fault){GVA(vcpu->cpu.exit.address), .error_code = vcpu->cpu.exit.error_code};
-    if (vcpu->cpu.registers.rflags & RFLAGS_AC && mmu_traps_paging(&vcpu->mmu))
-        fault->smap_exempt = is_exempt_by_ac(vcpu);
+    fault->smap_exempt = unlikely(vcpu->cpu.registers.rflags & RFLAGS_AC) &&
+                         mmu_traps_paging(&vcpu->mmu) && is_exempt_by_ac(vcpu);
+    fault->gva = GVA(vcpu->cpu.exit.address);
+    fault->error_code = vcpu->cpu.exit.error_code;
 }
 
-void handle_page_fault(struct vcpu *vcpu)
+FLATTEN void handle_page_fault(struct vcpu *vcpu)
 {
     struct fault fault;
 
@@ -116,7 +117,7 @@ static ALWAYS_INLINE bool identify_mov(struct vcpu *vcpu, enum operation operati
     if (vcpu->cpu.exit.length)
         return true;
 
-    const struct instruction *instruction = instruction_decode(vcpu);
+    const struct instruction *instruction = instruction_recall(vcpu);
 
     if (!instruction || instruction->operation != operation || instruction->number != number)
         return false;
@@ -140,7 +141,7 @@ static void finish_mov_from(struct vcpu *vcpu, u64 value)
     instruction_skip(vcpu);
 }
 
-void handle_cr3_write(struct vcpu *vcpu)
+FLATTEN void handle_cr3_write(struct vcpu *vcpu)
 {
     if (identify_mov(vcpu, OP_MOV_TO_CR, 3))
         instruction_skip_or_fault(vcpu, cr_write_cr3(vcpu, mov_source(vcpu)));
@@ -240,13 +241,15 @@ void handle_cr8_read(struct vcpu *vcpu)
         finish_mov_from(vcpu, board_cr8(vcpu->board));
 }
 
-void handle_invlpg(struct vcpu *vcpu)
+FLATTEN void handle_invlpg(struct vcpu *vcpu)
 {
     gva_t gva = GVA(vcpu->cpu.exit.address);
 
     vcpu_prepare_mmu(vcpu);
     if (!vcpu->cpu.exit.length) {
-        if (!instruction_identify(vcpu, OP_INVLPG))
+        const struct instruction *instruction = instruction_recall(vcpu);
+
+        if (!instruction || instruction->operation != OP_INVLPG)
             return;
         gva = emul_operand_address(&vcpu->emul);
     }

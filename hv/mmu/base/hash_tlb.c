@@ -11,8 +11,9 @@ static ALWAYS_INLINE void forget_sized(struct hash_tlb *tlb, gva_t gva, unsigned
         entry->epoch = STALE_EPOCH;
 }
 
-void hash_tlb_forget(struct hash_tlb *tlb, gva_t gva)
+NOINLINE void hash_tlb_forget(struct hash_tlb *tlb, gva_t gva)
 {
+    tlb->code_tag = 0;
     tlb->forgotten |= BIT(hash_tlb_filter_bit(gva));
     if (unlikely(tlb->split & BIT(hash_tlb_filter_bit(gva))))
         hash_tlb_flush_all(tlb);

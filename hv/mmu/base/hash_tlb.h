@@ -27,6 +27,8 @@ struct hash_tlb {
     u64 epoch[2];    /* of local and of global entries */
     u64 held, split; /* filters: gigabytes with any entry; with pieces of a page above 2 MiB */
     u64 forgotten;   /* likewise, where a page was invalidated; the translator clears it */
+    u64 code_tag;    /* of a global page that the kernel may run, or 0: see emul_recall */
+    u64 code_offset; /* its host address minus its guest-virtual one */
     bool one_entry;
 };
 
@@ -81,7 +83,7 @@ static inline void hash_tlb_flush_all(struct hash_tlb *tlb)
 {
     tlb->epoch[0]++;
     tlb->epoch[1]++;
-    tlb->held = tlb->split = 0;
+    tlb->held = tlb->split = tlb->code_tag = 0;
 }
 
 static inline unsigned hash_tlb_filter_bit(gva_t gva)
