@@ -5,10 +5,6 @@
 
 #define DR7_WATCH_WORD 0xd0001 /* writes to the four bytes at DR0 */
 
-#define MSR_STAR           0xc0000081U
-#define MSR_LSTAR          0xc0000082U
-#define MSR_KERNEL_GS_BASE 0xc0000102U
-#define MSR_TSC_AUX        0xc0000103U
 
 static inline u64 read_xcr0(void)
 {

@@ -7,6 +7,7 @@
 #include "mmu/mmu.h"
 #include "pmu/pmu.h"
 #include "policy/policy.h"
+#include "translator/options.h"
 
 #define MAX_VMS            16
 #define CONFIG_FILE_MAX    (256 * KIB)
@@ -57,6 +58,7 @@ struct vm_config {
     enum paging_choice paging;
     enum paging_mode paging_start;
     enum paging_scope paging_scope;
+    enum execution_mode execution;
     struct policy_settings policy;
     u64 period_ns;
     u64 nested_page; /* bytes; 0: the largest that fits */

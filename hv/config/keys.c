@@ -7,6 +7,7 @@
 
 const char *const config_format_names[] = {"text", "json", NULL};
 const char *const config_paging_names[] = {"nested", "shadow", "auto", NULL};
+const char *const config_execution_names[] = {"hybrid", "direct", "translated", NULL};
 const char *const config_scope_names[] = {"vcpu", "vm", NULL};
 
 static const char *const counter_names[] = {"auto", "hardware", "soft", NULL};
@@ -37,6 +38,7 @@ static const struct config_key vm_keys[] = {
     {"paging", &config_choice, VM(paging), config_paging_names},
     {"paging_start", &config_choice, VM(paging_start), mode_names},
     {"paging_scope", &config_choice, VM(paging_scope), config_scope_names},
+    {"execution", &config_choice, VM(execution), config_execution_names},
     {"policy", &config_policy, VM(policy)},
     {"period", &config_period, VM(period_ns)},
     {"nested_page", &config_page, VM(nested_page), page_names},

@@ -57,3 +57,4 @@ void config_visit(enum config_section section, const void *settings, config_visi
 extern const char *const config_format_names[];
 extern const char *const config_paging_names[];
 extern const char *const config_scope_names[];
+extern const char *const config_execution_names[];

@@ -150,6 +150,18 @@ static bool run_scope(struct call *call)
     return call_submit(call);
 }
 
+static bool run_execution(struct call *call)
+{
+    unsigned index = 0;
+
+    if (!call->word_count)
+        return true;
+    if (!parse_choice(call->words[0], config_execution_names, &index, &call->error))
+        return false;
+    call->request.execution = index;
+    return call_submit(call);
+}
+
 /* The second word of `flip` and `trace`. */
 static bool parse_by_vcpu(struct call *call)
 {
@@ -286,6 +298,8 @@ const struct command commands[] = {
      .order = REPLY_AFTER_RECORDS},
     {"paging_scope", "VM [vm|vcpu]", "show or set what a verdict is for",
      ON_VM(REQUEST_SCOPE, run_scope, reply_scope), .most = 1, .order = REPLY_AFTER_RECORDS},
+    {"execution", "VM [direct|hybrid|translated]", "show or set how kernel code is run",
+     ON_VM(REQUEST_EXECUTION, run_execution, reply_execution), .most = 1},
     {"policy", "VM [NAME] [KEY=VALUE...]", "show or set policy and thresholds",
      ON_VM(REQUEST_POLICY, run_policy, reply_policy), .most = CALL_WORDS_MAX},
     {"flip", "VM PERIOD|off [vcpus]", "change the mode every PERIOD",

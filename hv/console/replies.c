@@ -119,6 +119,13 @@ void reply_scope(const struct call *call)
     describe_state(&status);
 }
 
+void reply_execution(const struct call *call)
+{
+    struct vm_status status = reply_begin_with_status(call);
+
+    record_string("execution", config_execution_names[status.settings.execution]);
+}
+
 void reply_activities(const struct call *call)
 {
     struct vm_settings settings = reply_begin_with_status(call).settings;
@@ -162,10 +169,8 @@ static const struct counter mmu_counters[] = {
 };
 
 static const struct counter emul_counters[] = {
-    {EMUL(site_misses)},
-    {EMUL(cluster_runs)},
-    {EMUL(cluster_instructions)},
-    {EMUL(exits_saved)},
+    {EMUL(site_misses)}, {EMUL(cluster_runs)}, {EMUL(cluster_instructions)}, {EMUL(exits_saved)},
+    {EMUL(units)},       {EMUL(adaptations)},  {EMUL(cache_flushes)},
 };
 
 static void describe_counters(const char *name, const void *values, const struct counter *counters,

@@ -10,6 +10,7 @@ void reply_list(const struct call *call);
 void reply_format(const struct call *call);
 void reply_state(const struct call *call);
 void reply_scope(const struct call *call);
+void reply_execution(const struct call *call);
 void reply_activities(const struct call *call);
 void reply_policy(const struct call *call);
 void reply_stats(const struct call *call);

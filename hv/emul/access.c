@@ -30,22 +30,19 @@ NOINLINE enum emul_result access_walk_failed(struct emul *emul, enum walk_result
 
 u64 access_linear_address(struct emul *emul, enum segment_register which, u64 offset)
 {
-    struct segment segment;
-
     if (likely(emul->code_size == 8 && which < SEG_FS))
         return offset;
-    emul->ops->get_segment(emul, which, &segment);
-    return emul->code_size == 8 ? segment.base + offset : (u32)(segment.base + offset);
+
+    u64 linear = emul_segment(emul, which)->base + offset;
+
+    return emul->code_size == 8 ? linear : (u32)linear;
 }
 
 static NOINLINE bool segment_allows(struct emul *emul, enum segment_register which, u64 offset,
                                     unsigned size, unsigned kind)
 {
-    struct segment segment;
+    struct segment segment = *emul_segment(emul, which);
     u64 last = offset + size - 1;
-
-    emul->ops->get_segment(emul, which, &segment);
-
     unsigned attributes = segment.attributes;
 
     if (emul_paging(emul)->cr0 & CR0_PE && !(emul->registers->rflags & RFLAGS_VM)) {
@@ -60,21 +57,30 @@ static NOINLINE bool segment_allows(struct emul *emul, enum segment_register whi
     return last <= segment.limit || segment.limit == UINT32_MAX;
 }
 
+/* Beside translated code there was no exit to tell the MMU that a protected table is written. */
+static enum emul_result open_page(struct emul *emul, u64 linear, unsigned kind,
+                                  struct translation *page)
+{
+    EMUL_TRY(access_translate(emul, linear, kind, page));
+    if (unlikely(emul->holds_state))
+        emul->would_exit |=
+            !page->host || (kind & PF_WRITE && mmu_trap_write(emul->mmu, page->gpa));
+    return EMUL_DONE;
+}
+
 /* The first page gets no dirty bit unless the second can be written too. */
 static NOINLINE enum emul_result open_two_pages(struct emul *emul, u64 linear, unsigned kind,
                                                 struct access *access)
 {
     u64 second = linear + access->first_size;
 
-    if (emul->in_cluster)
-        return EMUL_UNSUPPORTED;
     if (emul->code_size != 8)
         second = (u32)second;
     if (breakpoints_armed(emul))
         breakpoints_note_memory(emul, second, access->size - access->first_size, kind & PF_WRITE);
     EMUL_TRY(access_translate(emul, linear, kind | ACCESS_PEEK, &access->page[0]));
-    EMUL_TRY(access_translate(emul, second, kind, &access->page[1]));
-    return access_translate(emul, linear, kind, &access->page[0]);
+    EMUL_TRY(open_page(emul, second, kind, &access->page[1]));
+    return open_page(emul, linear, kind, &access->page[0]);
 }
 
 enum emul_result access_open_linear(struct emul *emul, u64 linear, unsigned size, unsigned kind,
@@ -86,13 +92,7 @@ enum emul_result access_open_linear(struct emul *emul, u64 linear, unsigned size
         breakpoints_note_memory(emul, linear, access->first_size, kind & PF_WRITE);
     if (unlikely(access->first_size != size))
         return open_two_pages(emul, linear, kind, access);
-    EMUL_TRY(access_translate(emul, linear, kind, &access->page[0]));
-    if (unlikely(emul->in_cluster)) {
-        if (!access->page[0].host)
-            return EMUL_UNSUPPORTED;
-        emul->wrote_table = kind & PF_WRITE && mmu_is_guarded(emul->mmu, access->page[0].gpa);
-    }
-    return EMUL_DONE;
+    return open_page(emul, linear, kind, &access->page[0]);
 }
 
 /* The manuals leave the order of an access's faults open. Both vendors check alignment after the

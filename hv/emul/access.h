@@ -52,6 +52,9 @@ static inline bool segment_is_writable(unsigned attributes)
 /* Begins an instruction: reads the code size, CPL and DR7, on which all that follows depends. */
 static inline void emul_read_mode(struct emul *emul)
 {
+    if (unlikely(emul->holds_state))
+        return;
+
     struct emul_mode mode = emul->ops->mode(emul);
 
     emul->cpl = mode.cpl;
@@ -61,6 +64,38 @@ static inline void emul_read_mode(struct emul *emul)
         emul->code_size = 8;
     else
         emul->code_size = mode.cs_attributes & SEGMENT_BIG ? 4 : 2;
+}
+
+/* Good until the next call for the same register. */
+static inline const struct segment *emul_segment(struct emul *emul, enum segment_register which)
+{
+    if (!(emul->known_segments & 1U << which)) {
+        emul->ops->get_segment(emul, which, &emul->segments[which]);
+        emul->known_segments |= (u16)(emul->holds_state << which);
+    }
+    return &emul->segments[which];
+}
+
+static inline void emul_set_segment(struct emul *emul, enum segment_register which,
+                                    const struct segment *segment)
+{
+    emul->ops->set_segment(emul, which, segment);
+    emul->segments[which] = *segment;
+    emul->known_segments |= (u16)(emul->holds_state << which);
+}
+
+/* Whether every offset in 4 GiB can be written, so that none needs a check. */
+static inline bool segment_is_unlimited(const struct segment *segment)
+{
+    unsigned wanted = SEGMENT_PRESENT | SEGMENT_CODE_DATA | TYPE_WRITABLE;
+
+    return (segment->attributes & (wanted | TYPE_CODE | TYPE_EXPAND_DOWN)) == wanted &&
+           segment->limit == UINT32_MAX;
+}
+
+static inline bool segment_is_flat_stack(const struct segment *segment)
+{
+    return segment_is_unlimited(segment) && !segment->base && segment->attributes & SEGMENT_BIG;
 }
 
 /* What the page walk needs to know of the privilege of an instruction's own data accesses. */

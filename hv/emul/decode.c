@@ -149,6 +149,8 @@ static bool prefixes_suit(const struct decoder *d, unsigned flags)
         return false;
     if (flags & OPCODE_BRANCH)
         return d->code_size != 8 || !d->operand_prefix;
+    if (flags & (OPCODE_NOT_F2 | OPCODE_NEEDS_F3))
+        return d->repeat == PREFIX_REP || (!d->repeat && flags & OPCODE_NOT_F2);
     if (flags & OPCODE_NEEDS_66)
         return d->operand_prefix && !d->repeat;
     return !(flags & OPCODE_PLAIN) || (!d->operand_prefix && !d->repeat);
@@ -292,6 +294,9 @@ static u8 take_operand(struct decoder *d, enum form form)
     case FORM_MEM:
         d->invalid |= d->mod == MOD_REGISTER;
         return take_rm(d, out->size);
+    case FORM_NO_MEM:
+        d->invalid |= d->mod != MOD_REGISTER;
+        break;
     case FORM_RM:
         return take_rm(d, out->size);
     case FORM_RM8:
@@ -317,6 +322,8 @@ static void take_operands(struct decoder *d, struct opcode opcode)
                         (opcode.destination == FORM_SEGMENT && d->reg == SEG_SS);
     out->destination = take_operand(d, opcode.destination);
     out->source = opcode.source == FORM_NONE ? out->destination : take_operand(d, opcode.source);
+    if (opcode.flags & (OPCODE_THEN_IMM | OPCODE_THEN_IMM8))
+        take_operand(d, opcode.flags & OPCODE_THEN_IMM ? FORM_IMM : FORM_IMM8);
     if (d->segment != NO_OVERRIDE)
         out->segment = d->segment;
     else
@@ -336,7 +343,7 @@ static bool settle_special_cases(struct instruction *out, unsigned flags)
     if ((out->operation == OP_MOV_TO_CR || out->operation == OP_MOV_FROM_CR) && out->lock &&
         out->number == 0) {
         out->number = 8;
-        out->lock = false;
+        return true;
     }
     return !out->lock || (flags & OPCODE_LOCKABLE && out->destination == OPERAND_MEMORY);
 }

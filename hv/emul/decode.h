@@ -59,7 +59,30 @@ enum operation {
     OP_OUTS,
     OP_PUSHF,
 
-    /* From here on, decoded for the run loop and never executed by emul_execute. */
+    /* From here on, never executed by emul_execute. These are for the translator, and where one
+     * stands for several instructions, `number` is the low digit of the opcode. */
+    OP_IMUL_BY, /* `source` times `immediate` */
+    OP_MUL,
+    OP_IMUL_WIDE,
+    OP_DIV,
+    OP_IDIV,
+    OP_CWD,
+    OP_SHIFT_DOUBLE, /* by `immediate`, or by CL if `number` is odd */
+    OP_BIT_COUNT,    /* BSF and BSR; with `repeat`, TZCNT, LZCNT and POPCNT */
+    OP_BSWAP,
+    OP_CHANGE_CARRY,
+    OP_FENCE, /* `number` is its reg field */
+    OP_CLD,
+    OP_STD,
+    OP_CLI,
+    OP_STI,
+    OP_CLAC,
+    OP_STAC,
+    OP_SWAPGS,
+    OP_SYSCALL,
+    OP_SYSRET,
+
+    /* These are for the run loop. */
     OP_MOV_TO_CR,
     OP_MOV_FROM_CR,
     OP_MOV_TO_DR,

@@ -21,9 +21,8 @@ static bool is_null(u16 selector)
 static bool locate(struct emul *emul, u16 selector, u64 *linear)
 {
     u32 offset = selector & ~(SELECTOR_LDT | SELECTOR_RPL);
-    struct segment table;
+    struct segment table = *emul_segment(emul, selector & SELECTOR_LDT ? SEG_LDTR : SEG_GDTR);
 
-    emul->ops->get_segment(emul, selector & SELECTOR_LDT ? SEG_LDTR : SEG_GDTR, &table);
     *linear = emul_wrap(emul, table.base + offset);
     if (selector & SELECTOR_LDT && !(table.attributes & SEGMENT_PRESENT))
         return false;

@@ -1,5 +1,5 @@
 /* Does in software what a guest's processor would: single instructions (MMIO, page-table writes,
- * string I/O), runs of instructions between exits, and task switches.
+ * string I/O), what translated code calls out for, and task switches.
  *
  * Everything here runs on the vCPU's own core. CR0, CR4 and EFER are read from the MMU, so under
  * nested paging call mmu_observe first. */
@@ -48,22 +48,28 @@ struct emul_ops {
     u32 (*read_dr7)(struct emul *emul);
     u64 (*breakpoint_address)(struct emul *emul, unsigned number); /* DR0 to DR3 */
 
-    /* For task switches only. The DPL given to SS, present or not, becomes the CPL. */
+    /* The DPL given to SS, present or not, becomes the CPL. */
     void (*set_segment)(struct emul *emul, enum segment_register which,
                         const struct segment *segment);
+    /* Only those of SYSCALL and SWAPGS. */
+    u64 (*read_msr)(struct emul *emul, u32 msr);
+    void (*write_msr)(struct emul *emul, u32 msr, u64 value);
+
+    /* For task switches only. */
     bool (*load_cr3)(struct emul *emul, u64 cr3); /* false: a bad PDPTE */
     void (*task_switched)(struct emul *emul);     /* sets CR0.TS, clears DR7's local enables */
 };
 
 struct emul_counters {
     u64 site_misses; /* instructions that had to be decoded */
-    u64 cluster_runs;
-    u64 cluster_instructions; /* guest instructions run in clusters */
+    /* The translator's. */
+    u64 cluster_runs;         /* stays in translated code */
+    u64 cluster_instructions; /* guest instructions that it has run */
     u64 exits_saved;
+    u64 units, adaptations, cache_flushes;
 };
 
 struct emul_site;
-struct emul_clusters;
 
 struct emul {
     const struct emul_ops *ops;
@@ -75,14 +81,15 @@ struct emul {
     u8 breakpoints_hit; /* by this instruction, as in DR6; they trap only if it has got somewhere */
     struct emul_counters counters;
 
-    /* Private. */
+    /* The rest is for hv/emul and hv/translator. */
     u32 dr7;
     u8 code_size, cpl;
     bool keeps_sites;
-    bool in_cluster; /* MMIO is unsupported, and writes to protected tables are noted */
-    bool wrote_table;
+    bool holds_state;   /* see emul_hold_state */
+    bool would_exit;    /* meanwhile, an access reached a device or a protected table */
+    u16 known_segments; /* and these have been read */
+    struct segment segments[SEGMENT_REGISTERS];
     struct emul_site *sites;
-    struct emul_clusters *clusters;
 };
 
 /* Call after mmu_add_cpu. emul_destroy is safe on a zeroed emul, and after a failure. */
@@ -114,13 +121,25 @@ enum emul_result emul_read_source(struct emul *emul, void *to);
 /* Its destination, in a register or memory: SMSW. */
 enum emul_result emul_write_destination(struct emul *emul, u64 value);
 
-/* ---- Clusters ---- */
+/* ---- Beside translated code ---- */
 
-/* Call once an intercepted INVLPG, CR3 read or page-table write is complete, with RIP past it and
- * no event or interrupt shadow pending. Runs on in software while more of them keep coming, for a
- * bounded time. It never faults, and changes only RAM, the registers and, by mmu_invlpg and
- * mmu_load_cr3, the MMU. Returns how many instructions it ran. */
-unsigned emul_run_cluster(struct emul *emul);
+/* From here to emul_release_state the guest does not run directly, and only the emulator changes
+ * its segments. So it asks the vCPU for each of them, and for the mode, just once. */
+void emul_hold_state(struct emul *emul);
+static inline void emul_release_state(struct emul *emul)
+{
+    emul->holds_state = false;
+    emul->known_segments = 0;
+}
+
+/* These know only what kernels commonly do. False: nothing has changed, and the processor must do
+ * it. Neither raises a fault. */
+
+/* Delivers a hardware interrupt or an exception to CPL 0. `error_code` may be NULL. */
+bool emul_deliver(struct emul *emul, u8 vector, const u32 *error_code);
+/* The instruction last decoded, if it is SYSCALL, or at CPL 0 one of SYSRET, IRET to CPL 0, SWAPGS,
+ * POPF, STI, CLAC and STAC. The caller sees to STI's interrupt shadow. */
+bool emul_execute_system(struct emul *emul);
 
 /* ---- Task switches ---- */
 

@@ -26,10 +26,7 @@ static enum emul_result execute_mov(struct emul *emul)
 
 static enum emul_result execute_mov_from_segment(struct emul *emul)
 {
-    struct segment segment;
-
-    emul->ops->get_segment(emul, emul->instruction->number, &segment);
-    return emul_write_destination(emul, segment.selector);
+    return emul_write_destination(emul, emul_segment(emul, emul->instruction->number)->selector);
 }
 
 static enum emul_result execute_lea(struct emul *emul)
@@ -99,12 +96,8 @@ static enum emul_result execute_leave(struct emul *emul)
 
 static bool may_branch_to(struct emul *emul, u64 target)
 {
-    struct segment code;
-
-    if (emul->code_size == 8)
-        return is_canonical(target);
-    emul->ops->get_segment(emul, SEG_CS, &code);
-    return target <= code.limit;
+    return emul->code_size == 8 ? is_canonical(target)
+                                : target <= emul_segment(emul, SEG_CS)->limit;
 }
 
 /* Processors take a fault on the stack before one on the target. Intel's have by then stored the

@@ -13,6 +13,7 @@ enum group {
     GROUP_SYSTEM,
     GROUP_BIT,
     GROUP_PAIR,
+    GROUP_FENCE,
 };
 
 /* clang-format off */
@@ -48,7 +49,9 @@ const struct opcode opcodes_plain[256] = {
     [0x58 ... 0x5f] = OP(POP, OPCODE_REG, NONE, OPCODE_STACK),
     [0x63] = OP(MOVSX, REG, RM32, OPCODE_ONLY_64 | OPCODE_PLAIN),
     [0x68] = OP(PUSH, IMM, NONE, OPCODE_STACK),
+    [0x69] = OP(IMUL_BY, REG, RM, OPCODE_THEN_IMM),
     [0x6a] = OP(PUSH, IMM8, NONE, OPCODE_STACK),
+    [0x6b] = OP(IMUL_BY, REG, RM, OPCODE_THEN_IMM8),
     PAIR(0x6c, OP, INS, NONE, NONE, OPCODE_MAX32),
     PAIR(0x6e, OP, OUTS, NONE, NONE, OPCODE_MAX32),
     [0x70 ... 0x7f] = OP(JCC, IMM8, NONE, OPCODE_BRANCH),
@@ -65,6 +68,7 @@ const struct opcode opcodes_plain[256] = {
     [0x8f] = GROUP(POP, RM, NONE, OPCODE_STACK),
     [0x90 ... 0x97] = OP(XCHG, OPCODE_REG, ACC, 0),
     [0x98] = OP(MOVSX, ACC, HALF_ACC, 0),
+    [0x99] = BARE(CWD, 0),
     [0x9a] = OP(CALL_FAR, FAR, NONE, OPCODE_NOT_64),
     [0x9c] = BARE(PUSHF, OPCODE_STACK),
     [0x9d] = BARE(POPF, OPCODE_STACK),
@@ -100,7 +104,13 @@ const struct opcode opcodes_plain[256] = {
     PAIR(0xee, OP, OUT, ACC, NONE, OPCODE_MAX32),
     [0xf1] = BARE(INT1, 0),
     [0xf4] = BARE(HLT, 0),
+    [0xf5] = BARE(CHANGE_CARRY, 0),
     PAIR(0xf6, GROUP, UNARY, RM, NONE, 0),
+    [0xf8 ... 0xf9] = BARE(CHANGE_CARRY, 0),
+    [0xfa] = BARE(CLI, 0),
+    [0xfb] = BARE(STI, 0),
+    [0xfc] = BARE(CLD, 0),
+    [0xfd] = BARE(STD, 0),
     [0xfe] = GROUP(INC_BYTE, RM, NONE, OPCODE_BYTE),
     [0xff] = GROUP(INC, RM, NONE, 0),
 };
@@ -109,7 +119,9 @@ const struct opcode opcodes_0f[256] = {
     [0x00] = GROUP(SELECTOR, NONE, RM16, 0),
     [OPCODE_SYSTEM] = GROUP(SYSTEM, RM, NONE, 0),
     [0x02 ... 0x03] = OP(USE_SELECTOR, NONE, RM16, 0), /* LAR, LSL */
+    [0x05] = BARE(SYSCALL, 0),
     [0x06] = BARE(CLTS, 0),
+    [0x07] = BARE(SYSRET, 0),
     [0x08] = BARE(INVD, 0),
     [0x09] = BARE(WBINVD, 0),
     /* Prefetches, ENDBR (a guest never has CET) and the long NOPs. */
@@ -130,8 +142,13 @@ const struct opcode opcodes_0f[256] = {
     [0xa1] = BARE(POP_SEGMENT, OPCODE_STACK),
     [0xa2] = BARE(CPUID, 0),
     [0xa3] = OP(BT, RM, REG, 0),
+    [0xa4] = OP(SHIFT_DOUBLE, RM, REG, OPCODE_THEN_IMM8),
+    [0xa5] = OP(SHIFT_DOUBLE, RM, REG, 0),
     [0xa9] = BARE(POP_SEGMENT, OPCODE_STACK),
     [0xab] = OP(BTS, RM, REG, OPCODE_LOCKABLE),
+    [0xac] = OP(SHIFT_DOUBLE, RM, REG, OPCODE_THEN_IMM8),
+    [0xad] = OP(SHIFT_DOUBLE, RM, REG, 0),
+    [0xae] = GROUP(FENCE, NUMBER, NO_MEM, OPCODE_PLAIN),
     [0xaf] = OP(IMUL, REG, RM, 0),
     PAIR(0xb0, OP, CMPXCHG, RM, REG, OPCODE_LOCKABLE),
     [0xb2] = OP(USE_SELECTOR, NONE, MEM, 0), /* LSS */
@@ -139,13 +156,16 @@ const struct opcode opcodes_0f[256] = {
     [0xb4 ... 0xb5] = OP(USE_SELECTOR, NONE, MEM, 0), /* LFS, LGS */
     [0xb6] = OP(MOVZX, REG, RM8, 0),
     [0xb7] = OP(MOVZX, REG, RM16, 0),
+    [0xb8] = OP(BIT_COUNT, REG, RM, OPCODE_NEEDS_F3),
     [0xba] = GROUP(BIT, RM, IMM8, 0),
     [0xbb] = OP(BTC, RM, REG, OPCODE_LOCKABLE),
+    [0xbc ... 0xbd] = OP(BIT_COUNT, REG, RM, OPCODE_NOT_F2),
     [0xbe] = OP(MOVSX, REG, RM8, 0),
     [0xbf] = OP(MOVSX, REG, RM16, 0),
     PAIR(0xc0, OP, XADD, RM, REG, OPCODE_LOCKABLE),
     [0xc3] = OP(MOV, MEM, REG, OPCODE_PLAIN), /* MOVNTI */
     [0xc7] = GROUP(PAIR, MEM, NONE, 0),
+    [0xc8 ... 0xcf] = OP(BSWAP, OPCODE_REG, NONE, 0),
 };
 
 const struct opcode opcodes_0f38[256] = {
@@ -156,8 +176,11 @@ const struct opcode opcodes_0f01[64] = {
     [0x01] = BARE(VMCALL, 0),
     [0x08] = BARE(MONITOR, 0),
     [0x09] = BARE(MWAIT, 0),
+    [0x0a] = BARE(CLAC, OPCODE_PLAIN),
+    [0x0b] = BARE(STAC, OPCODE_PLAIN),
     [0x11] = BARE(XSETBV, OPCODE_PLAIN),
     [0x19] = BARE(VMMCALL, 0),
+    [0x38] = BARE(SWAPGS, OPCODE_ONLY_64),
     [0x39] = BARE(RDTSCP, 0),
 };
 
@@ -174,6 +197,7 @@ const struct opcode opcode_groups[][8] = {
     [GROUP_UNARY] = {
         OP(TEST, RM, IMM, 0), OP(TEST, RM, IMM, 0),
         BARE(NOT, OPCODE_LOCKABLE), BARE(NEG, OPCODE_LOCKABLE),
+        BARE(MUL, 0), BARE(IMUL_WIDE, 0), BARE(DIV, 0), BARE(IDIV, 0),
     },
     [GROUP_INC_BYTE] = {BARE(INC, OPCODE_LOCKABLE), BARE(DEC, OPCODE_LOCKABLE)},
     [GROUP_INC] = {
@@ -195,5 +219,6 @@ const struct opcode opcode_groups[][8] = {
         BARE(BTS, OPCODE_LOCKABLE), BARE(BTR, OPCODE_LOCKABLE), BARE(BTC, OPCODE_LOCKABLE),
     },
     [GROUP_PAIR] = {[1] = BARE(CMPXCHG_PAIR, OPCODE_LOCKABLE)},
+    [GROUP_FENCE] = {[5 ... 7] = BARE(FENCE, 0)},
 };
 /* clang-format on */

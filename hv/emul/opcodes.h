@@ -28,6 +28,7 @@ enum form {
     FORM_RM_STORE16, /* 2 bytes if it is memory */
     FORM_RM_REG,     /* a register, whatever the mod field says */
     FORM_MEM,
+    FORM_NO_MEM, /* no operand, and the mod field must not name memory */
 };
 
 enum opcode_flags {
@@ -42,6 +43,10 @@ enum opcode_flags {
     OPCODE_PLAIN = 1 << 8, /* with a 66, F2 or F3 prefix it is something else */
     OPCODE_NEEDS_66 = 1 << 9,
     OPCODE_GROUP = 1 << 10, /* `operation` is a row of opcode_groups */
+    OPCODE_NOT_F2 = 1 << 11,
+    OPCODE_NEEDS_F3 = 1 << 12,
+    OPCODE_THEN_IMM = 1 << 13, /* a third operand, as FORM_IMM */
+    OPCODE_THEN_IMM8 = 1 << 14,
 };
 
 /* A member of a group adds its flags to its opcode's; its forms, if it has any, replace them. */

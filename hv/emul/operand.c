@@ -49,12 +49,9 @@ enum emul_result emul_write_destination(struct emul *emul, u64 value)
 
 unsigned stack_width(struct emul *emul)
 {
-    struct segment stack;
-
     if (emul->code_size == 8)
         return 8;
-    emul->ops->get_segment(emul, SEG_SS, &stack);
-    return stack.attributes & SEGMENT_BIG ? 4 : 2;
+    return emul_segment(emul, SEG_SS)->attributes & SEGMENT_BIG ? 4 : 2;
 }
 
 enum emul_result stack_open_push(struct emul *emul, unsigned size, struct access *slot)

@@ -6,7 +6,7 @@
 #include "lib/types.h"
 
 #define SNAPSHOT_WORD      sizeof(u64)
-#define SNAPSHOT_WORDS_MAX 9
+#define SNAPSHOT_WORDS_MAX 3
 
 /* The word that holds the first byte. */
 static inline const volatile u64 *snapshot_origin(const void *code)
@@ -30,7 +30,7 @@ static inline u8 *snapshot_take(u64 *words, const void *code, unsigned length)
 /* `count` is at least 1. */
 static ALWAYS_INLINE bool snapshot_matches(const u64 *words, const volatile u64 *origin, u64 count)
 {
-#pragma GCC unroll 9
+#pragma GCC unroll 3
     for (unsigned i = 0; i < SNAPSHOT_WORDS_MAX; i++) {
         if (unlikely(words[i] != origin[i]))
             return false;
@@ -40,8 +40,10 @@ static ALWAYS_INLINE bool snapshot_matches(const u64 *words, const volatile u64 
     return true;
 }
 
+#define CODE_HASH_FACTOR UINT32_C(0x9e3779b1)
+
 /* Spreads code addresses over a table of 2^`bits` slots. */
 static inline unsigned code_hash(u64 address, unsigned bits)
 {
-    return (u32)address * UINT32_C(0x9e3779b1) >> (32 - bits);
+    return (u32)address * CODE_HASH_FACTOR >> (32 - bits);
 }

@@ -5,6 +5,7 @@
 #include "host/features.h"
 #include "host/host.h"
 #include "host/memory.h"
+#include "lib/spinlock.h"
 #include "lib/x86.h"
 
 #define TABLE_ENTRIES 512
@@ -22,9 +23,12 @@ static unsigned early_used;
 static u64 *new_table(void)
 {
     static u64 early[EARLY_TABLES][TABLE_ENTRIES] ALIGNED(PAGE_SIZE);
-    u64 *table =
-        early_used < EARLY_TABLES ? early[early_used++] : memory_alloc(PAGE_SIZE, PAGE_SIZE, 0);
 
+    return early_used < EARLY_TABLES ? early[early_used++] : memory_alloc(PAGE_SIZE, PAGE_SIZE, 0);
+}
+
+static u64 *needed(u64 *table)
+{
     if (!table)
         host_fail("too little memory for the hypervisor's page tables; add memory");
     return table;
@@ -40,7 +44,8 @@ static u64 *entry_in(u64 *table, unsigned level, u64 address)
     return &table[address / level_size(level) % TABLE_ENTRIES];
 }
 
-/* The table under `entry`: a new one if there is none, which maps what a large page there did. */
+/* The table under `entry`: a new one if there is none, which maps what a large page there did.
+ * NULL if there is no memory for it. */
 static u64 *descend(u64 *entry, unsigned level)
 {
     if (*entry && !(*entry & PTE_LARGE))
@@ -48,6 +53,8 @@ static u64 *descend(u64 *entry, unsigned level)
 
     u64 *table = new_table();
 
+    if (!table)
+        return NULL;
     for (unsigned i = 0; *entry && i < TABLE_ENTRIES; i++)
         table[i] = (level == 1 ? *entry & ~PTE_LARGE : *entry) + i * level_size(level - 1);
     atomic_thread_fence(memory_order_release);
@@ -75,7 +82,7 @@ static u64 map_page(u64 address, u64 end, u64 flags, unsigned top_leaf_level)
             *entry = align_down(address, size) | flags | (level ? PTE_LARGE : 0);
         if (level == 0 || *entry & PTE_LARGE)
             return align_down(address, size) + size;
-        table = descend(entry, level);
+        table = needed(descend(entry, level));
     }
 }
 
@@ -116,13 +123,27 @@ void paging_flush_tlb(void)
     cpu_write_cr3(cpu_read_cr3());
 }
 
+u64 *paging_small_entry(const void *page)
+{
+    static struct spinlock lock;
+    u64 address = (uintptr_t)page, *table = root;
+
+    for (unsigned level = ROOT_LEVEL; table && level > 0; level--) {
+        u64 *entry = entry_in(table, level, address);
+        bool changes = !*entry || *entry & PTE_LARGE;
+
+        if (changes)
+            spin_lock(&lock);
+        table = descend(entry, level);
+        if (changes)
+            spin_unlock(&lock);
+    }
+    return table ? entry_in(table, 0, address) : NULL;
+}
+
 void paging_unmap_page(const void *page)
 {
-    u64 address = pointer_to_hpa(page).addr, *table = root;
-
-    for (unsigned level = ROOT_LEVEL; level > 0; level--)
-        table = descend(entry_in(table, level, address), level);
-    *entry_in(table, 0, address) = 0;
+    *needed(paging_small_entry(page)) = 0;
     paging_flush_tlb();
 }
 
@@ -131,7 +152,7 @@ void paging_activate(void)
     u64 *top = root;
 
     if (cpu_read_cr4() & CR4_LA57) {
-        top = new_table();
+        top = needed(new_table());
         top[0] = pointer_to_hpa(root).addr | TABLE_FLAGS;
     }
     cpu_write_cr3(pointer_to_hpa(top).addr);

@@ -31,8 +31,10 @@ struct cpuid {
 
 /* LEAF_FEATURES */
 #define ECX_VMX          BIT(5)
+#define ECX_CMPXCHG16B   BIT(13)
 #define ECX_PCID         BIT(17)
 #define ECX_X2APIC       BIT(21)
+#define ECX_POPCNT       BIT(23)
 #define ECX_TSC_DEADLINE BIT(24)
 #define ECX_XSAVE        BIT(26)
 #define ECX_OSXSAVE      BIT(27)
@@ -61,6 +63,7 @@ struct cpuid {
 #define EDX_BHI_CTRL          BIT(4) /* subleaf 2 */
 
 /* LEAF_EXT_FEATURES */
+#define ECX_LAHF          BIT(0)
 #define ECX_SVM           BIT(2)
 #define ECX_AMD_TOPOLOGY  BIT(22)
 #define ECX_CORE_COUNTERS BIT(23)

@@ -44,6 +44,12 @@
 #define EFER_NXE  BIT(11)
 #define EFER_SVME BIT(12)
 
+#define MSR_STAR           0xc0000081U
+#define MSR_LSTAR          0xc0000082U
+#define MSR_SYSCALL_MASK   0xc0000084U
+#define MSR_KERNEL_GS_BASE 0xc0000102U
+#define MSR_TSC_AUX        0xc0000103U
+
 #define RFLAGS_CF    BIT(0)
 #define RFLAGS_FIXED BIT(1)
 #define RFLAGS_PF    BIT(2)

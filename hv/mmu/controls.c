@@ -4,8 +4,6 @@
 
 /* An endless delivery of #DB or #AC would hold the core against any interrupt. */
 #define ALWAYS_EXITING (1U << VECTOR_DB | 1U << VECTOR_AC | 1U << VECTOR_MC)
-/* NMIs are not exceptions here, and a step injects INT3 and INTO itself. */
-#define EXITING_IN_A_STEP (~(1U << VECTOR_NMI | 1U << VECTOR_BP | 1U << VECTOR_OF))
 
 static u64 merge(u64 base, u64 other, u64 bits_of_other)
 {
@@ -44,7 +42,7 @@ struct controls mmu_derive_controls(struct mmu_cpu *cpu, bool watched)
         controls.intercepts |= INTERCEPT_CR3_WRITE | INTERCEPT_INVLPG;
     }
     if (hardware->stepping)
-        controls.exceptions |= EXITING_IN_A_STEP;
+        controls.exceptions |= ALL_EXITING;
     atomic_fetch_and(&cpu->duties, ~(unsigned)MMU_LOAD_HARDWARE);
     return controls;
 }

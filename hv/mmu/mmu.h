@@ -50,6 +50,9 @@ enum intercept {
     INTERCEPT_INVLPG = 1 << 2, /* and INVPCID */
 };
 
+/* For `exceptions`. NMIs are not exceptions here, and INT3 and INTO are instructions. */
+#define ALL_EXITING (~(1U << VECTOR_NMI | 1U << VECTOR_BP | 1U << VECTOR_OF))
+
 /* All that depends on the guest's paging registers or the VM's mode.
  * Whatever has a reason in vendor/exit.h and no control here always exits, as do all ports. */
 struct controls {

@@ -138,6 +138,17 @@ static inline void sampler_leave_guest(struct sampler_cpu *cpu)
         cpu->gate(cpu->meter, false);
 }
 
+/* Up to `cycles` of the exit in hand went on the guest's own work. Returns how many count so. */
+static inline u64 sampler_add_guest_time(struct sampler_cpu *cpu, u64 cycles)
+{
+    u64 passed = clock_tsc() - cpu->edge;
+
+    cycles = MIN(cycles, passed);
+    cpu->guest_cycles += cycles;
+    cpu->edge += cycles;
+    return cycles;
+}
+
 /* This exit is one of those that shadow paging adds: a #PF other than MMIO, a use of CR3, a write
  * to CR0 or CR4, INVLPG or INVPCID. */
 static inline void sampler_paging_exit(struct sampler_cpu *cpu)

@@ -65,6 +65,19 @@ static u64 breakpoint_address(struct emul *emul, unsigned number)
     return cpu_read_breakpoint(number);
 }
 
+/* The processor holds the guest's values of these. */
+static u64 read_msr(struct emul *emul, u32 msr)
+{
+    (void)emul;
+    return cpu_read_msr(msr);
+}
+
+static void write_msr(struct emul *emul, u32 msr, u64 value)
+{
+    (void)emul;
+    cpu_write_msr(msr, value);
+}
+
 static bool load_cr3(struct emul *emul, u64 cr3)
 {
     return cr_write_cr3(vcpu_of(emul), cr3);
@@ -89,6 +102,8 @@ const struct emul_ops instruction_ops = {
     .read_dr7 = read_dr7,
     .breakpoint_address = breakpoint_address,
     .set_segment = set_segment,
+    .read_msr = read_msr,
+    .write_msr = write_msr,
     .load_cr3 = load_cr3,
     .task_switched = task_switched,
 };

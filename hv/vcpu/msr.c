@@ -26,14 +26,9 @@
 #define MSR_MTRR_FIXED_4K     0x268U
 #define MSR_MTRR_DEFAULT      0x2ffU
 #define MSR_POLL_CONTROL      0x4b564d05U
-#define MSR_STAR              0xc0000081U
-#define MSR_LSTAR             0xc0000082U
 #define MSR_CSTAR             0xc0000083U
-#define MSR_SYSCALL_MASK      0xc0000084U
 #define MSR_FS_BASE           0xc0000100U
 #define MSR_GS_BASE           0xc0000101U
-#define MSR_KERNEL_GS_BASE    0xc0000102U
-#define MSR_TSC_AUX           0xc0000103U
 #define MSR_AMD_SYSTEM_CONFIG 0xc0010010U
 #define MSR_AMD_HARDWARE      0xc0010015U
 #define MSR_AMD_NORTHBRIDGE   0xc001001fU

@@ -17,6 +17,7 @@ void vcpu_load_controls(struct vcpu *vcpu)
 {
     vcpu_paging(vcpu);
     vcpu->cpu.controls = mmu_derive_controls(&vcpu->mmu, vcpu->sampler.watching);
+    execution_add_controls(&vcpu->execution, &vcpu->cpu.controls);
     vcpu->cpu.perf_control = bank_global_control(&vcpu->bank);
     vendor.load_controls(&vcpu->cpu);
 }
@@ -30,6 +31,7 @@ void vcpu_attach_sampler(struct vcpu *vcpu)
     vcpu->sampled = settings->deciding || settings->tracing;
     vcpu->traced = settings->tracing;
     sampler_cpu_attach(&vcpu->sampler);
+    execution_configure(vcpu);
     vcpu_load_controls(vcpu);
 }
 

@@ -9,12 +9,6 @@
 #define CR0_STATUS_WORD (CR0_PE | CR0_MP | CR0_EM | CR0_TS)
 #define CR8_MAX         15
 
-static void run_cluster(struct vcpu *vcpu)
-{
-    if (!vcpu->cpu.event.info)
-        vcpu_count_instructions(vcpu, emul_run_cluster(&vcpu->emul));
-}
-
 static NOINLINE void emulate_mmio(struct vcpu *vcpu, gpa_t gpa)
 {
     vcpu->mmio_at = vcpu->counts.exits;
@@ -30,12 +24,7 @@ static NOINLINE void emulate_mmio(struct vcpu *vcpu, gpa_t gpa)
  * instruction's. */
 static bool emulate_access(struct vcpu *vcpu)
 {
-    enum emul_result result =
-        vcpu->cpu.event.info ? EMUL_UNSUPPORTED : instruction_emulate(vcpu, emul_step);
-
-    if (result == EMUL_DONE)
-        run_cluster(vcpu);
-    return result != EMUL_UNSUPPORTED;
+    return !vcpu->cpu.event.info && instruction_emulate(vcpu, emul_step) != EMUL_UNSUPPORTED;
 }
 
 /* For an access that the shared tables cannot allow. Returns what is left to do. */
@@ -148,18 +137,12 @@ FLATTEN void handle_cr3_write(struct vcpu *vcpu)
     sampler_paging_event(&vcpu->sampler, WATCHED_CR3_LOAD);
 }
 
-/* Under page-table isolation a kernel reads CR3, changes a few bits and loads it again, at each of
- * its entries and exits. A cluster makes one exit of the two. VT-x's list of CR3 values that may be
- * loaded without an exit is of no use: the processor would then walk the guest's own tables. */
 void handle_cr3_read(struct vcpu *vcpu)
 {
     sampler_paging_exit(&vcpu->sampler);
     vcpu_prepare_mmu(vcpu);
-    if (!identify_mov(vcpu, OP_MOV_FROM_CR, 3))
-        return;
-    finish_mov_from(vcpu, vcpu->mmu.walker.state.cr3);
-    if (likely(mmu_traps_paging(&vcpu->mmu)))
-        run_cluster(vcpu);
+    if (identify_mov(vcpu, OP_MOV_FROM_CR, 3))
+        finish_mov_from(vcpu, vcpu->mmu.walker.state.cr3);
 }
 
 /* CLTS, LMSW and SMSW. False if the instruction that exited is none of them. */
@@ -257,8 +240,6 @@ FLATTEN void handle_invlpg(struct vcpu *vcpu)
         mmu_invlpg(&vcpu->mmu, gva);
     instruction_skip(vcpu);
     sampler_paging_event(&vcpu->sampler, WATCHED_INVALIDATION);
-    if (likely(mmu_traps_paging(&vcpu->mmu)))
-        run_cluster(vcpu);
 }
 
 static bool invpcid(struct vcpu *vcpu, u64 type, u64 pcid, gva_t gva)

@@ -104,11 +104,6 @@ static NOINLINE bool prepare_entry(struct vcpu *vcpu)
     }
 }
 
-static ALWAYS_INLINE bool has_requests_or_signals(struct vcpu *vcpu)
-{
-    return atomic_load(&vcpu->shared.requests) | atomic_load(&vcpu->board->signals);
-}
-
 /* The sampler reads the clock at each entry and exit anyway. */
 static ALWAYS_INLINE enum exit_reason run_traced(struct vcpu *vcpu, unsigned duties)
 {
@@ -161,16 +156,27 @@ void vcpu_handle_exit(struct vcpu *vcpu, enum exit_reason reason)
     exits[reason].handle(vcpu);
 }
 
+static ALWAYS_INLINE void dispatch(struct vcpu *vcpu, enum exit_reason reason)
+{
+    if (unlikely(vcpu->profile.on))
+        profile_exit(vcpu, reason, exits[reason].handle);
+    else
+        exits[reason].handle(vcpu);
+    if (unlikely(vcpu->counts.exits % EXITS_PER_POLL == 0))
+        core_poll();
+}
+
+void vcpu_dispatch(struct vcpu *vcpu, enum exit_reason reason)
+{
+    dispatch(vcpu, reason);
+}
+
 NOINLINE void vcpu_run(struct vcpu *vcpu)
 {
-    while (likely(!has_requests_or_signals(vcpu)) || prepare_entry(vcpu)) {
-        enum exit_reason reason = run_guest(vcpu, mmu_enter_guest(&vcpu->mmu));
-
-        if (unlikely(vcpu->profile.on))
-            profile_exit(vcpu, reason, exits[reason].handle);
+    while (likely(!vcpu_has_requests_or_signals(vcpu)) || prepare_entry(vcpu)) {
+        if (vcpu->execution.mode == EXECUTION_DIRECT)
+            dispatch(vcpu, run_guest(vcpu, mmu_enter_guest(&vcpu->mmu)));
         else
-            exits[reason].handle(vcpu);
-        if (unlikely(vcpu->counts.exits % EXITS_PER_POLL == 0))
-            core_poll();
+            execution_turn(vcpu);
     }
 }

@@ -128,6 +128,19 @@ static void end(struct vcpu *vcpu, const struct step *step, enum exit_reason rea
     core_poll(); /* our exits may have carried the run loop's count past its turn to poll */
 }
 
+enum exit_reason step_instruction(struct vcpu *vcpu)
+{
+    struct step step = {vcpu->cpu.registers.rip, .blocking = vcpu->cpu.blocking,
+                        .borrows_tf = true};
+
+    begin(vcpu, &step);
+
+    enum exit_reason reason = vcpu_enter(vcpu, mmu_enter_guest(&vcpu->mmu));
+
+    give_back_tf(vcpu, &step, reason == EXIT_DEBUG);
+    return reason == EXIT_DEBUG ? EXIT_WINDOW : reason;
+}
+
 enum fault_action step_run(struct vcpu *vcpu, struct fault *fault)
 {
     struct step step = plan(vcpu);

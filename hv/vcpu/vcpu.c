@@ -15,6 +15,7 @@ static void load_state(struct vcpu *vcpu, const struct entry_state *entry)
     vcpu->cpu.registers = entry->registers;
     vcpu->cpu.event = (struct event){0};
     vcpu->cpu.blocking = 0;
+    vcpu->execution.next = TURN_ENTER;
     for (unsigned i = 0; i < SEGMENT_REGISTERS; i++)
         vendor.set_segment(&vcpu->cpu, i, &entry->segments[i]);
     cpu_write_dr0(0);
@@ -97,6 +98,7 @@ bool vcpu_begin(struct vcpu *vcpu, struct error *error)
     vcpu->board = board_start_cpu(group->board, vcpu->index, vcpu);
     vcpu->cpu.task_priority = &vcpu->board->task_priority;
     vcpu_attach(vcpu, (struct paging_state){.cr0 = entry.cr0});
+    execution_measure(vcpu);
     vcpu_schedule_merges(vcpu);
     if (vcpu->index)
         vcpu_request(vcpu, VCPU_AWAITS_STARTUP);
@@ -110,6 +112,7 @@ void vcpu_finish(struct vcpu *vcpu)
     sampler_cpu_detach(&vcpu->sampler);
     vcpu_close_counters(vcpu);
     board_stop_cpu(vcpu->board);
+    translator_destroy(&vcpu->execution.translator);
     vendor.destroy(&vcpu->cpu);
 }
 

@@ -7,6 +7,7 @@
 #include "loader/loader.h"
 #include "pmu/guest.h"
 #include "sampler/sampler.h"
+#include "vcpu/execution.h"
 #include "vcpu/flip_cases.h"
 #include "vcpu/msr.h"
 #include "vcpu/profile.h"
@@ -65,8 +66,9 @@ struct vcpu_group {
     struct vcpu *vcpus[MAX_VCPUS];
     struct board *board;
     const struct sampler *sampler;
-    struct entry_state entry; /* of vCPU 0 */
-    u64 first_tsc;            /* the host's TSC when the guest's was 0 */
+    enum execution_mode execution; /* and again while they are quiesced */
+    struct entry_state entry;      /* of vCPU 0 */
+    u64 first_tsc;                 /* the host's TSC when the guest's was 0 */
 
     /* Every vCPU changes these, each by a protocol of its own. */
     struct quiesce quiesce;
@@ -123,6 +125,7 @@ struct vcpu {
     u64 mmio_at;     /* and at the last MMIO */
     u64 tsc_offset;
     struct exit_record history[EXIT_HISTORY];
+    struct execution execution;
     struct timer merge;    /* for mmu_merge_nested */
     struct timer catch_up; /* for mmu_catch_up */
     struct msrs msrs;
@@ -142,6 +145,11 @@ static inline void vcpu_request(struct vcpu *vcpu, unsigned requests)
 static inline void vcpu_withdraw(struct vcpu *vcpu, unsigned requests)
 {
     atomic_fetch_and(&vcpu->shared.requests, ~requests);
+}
+
+static inline bool vcpu_has_requests_or_signals(struct vcpu *vcpu)
+{
+    return atomic_load(&vcpu->shared.requests) | atomic_load(&vcpu->board->signals);
 }
 
 static inline u64 vcpu_tsc(const struct vcpu *vcpu)
@@ -168,8 +176,10 @@ bool vcpu_in_64_bit_mode(struct vcpu *vcpu);
 
 /* Runs the guest until VCPU_LEAVE. */
 void vcpu_run(struct vcpu *vcpu);
-/* The two halves of one turn of it, for a step. `duties` are as from mmu_enter_guest. */
+/* The two halves of a direct turn of it. `duties` are as from mmu_enter_guest. */
 enum exit_reason vcpu_enter(struct vcpu *vcpu, unsigned duties);
+void vcpu_dispatch(struct vcpu *vcpu, enum exit_reason reason);
+/* Only the handler, with no profile and no poll. */
 void vcpu_handle_exit(struct vcpu *vcpu, enum exit_reason reason);
 
 /* As in `stats`: "page_fault". */
@@ -195,7 +205,7 @@ void vcpu_crash_table_not_ram(struct vcpu *vcpu, gpa_t gpa);
 const struct paging_state *vcpu_paging(struct vcpu *vcpu);
 /* Gives the processor the controls that follow from the vCPU's state and the VM's mode. */
 void vcpu_load_controls(struct vcpu *vcpu);
-/* After the VM's sampler has been configured. */
+/* After the VM's sampler and mode of execution have been configured. */
 void vcpu_attach_sampler(struct vcpu *vcpu);
 /* After a switch, which may have made it the vCPU that calls mmu_catch_up. */
 void vcpu_schedule_catch_up(struct vcpu *vcpu);

@@ -126,6 +126,9 @@ static bool create_vcpus(struct vm *vm, struct error *error)
     vm->group.ops = &vcpu_ops;
     vm->group.name = vm->config->name;
     vm->group.sampler = &vm->sampler;
+    vm->group.execution = vm->settings.execution;
+    if (!execution_check(vm->settings.execution, error))
+        return false;
     for_each_vcpu (i, vm) {
         if (!vcpu_create(&vm->group, i, vm->cores[i], &vm->mmu, error))
             return false;

@@ -87,6 +87,7 @@ static void change_sampler(void *argument)
     struct change *change = argument;
     struct sampler_settings settings = mode_sampler_settings(change->vm);
 
+    change->vm->group.execution = change->vm->settings.execution;
     sampler_configure(&change->vm->sampler, &settings, change->afresh);
 }
 

@@ -81,6 +81,17 @@ static bool serve_scope(struct vm *vm, struct request *request)
     return true;
 }
 
+static bool serve_execution(struct vm *vm, struct request *request)
+{
+    struct vm_settings settings = vm->settings;
+
+    settings.execution = request->execution;
+    if (!execution_check(settings.execution, &request->error))
+        return false;
+    mode_configure(vm, &settings, false);
+    return true;
+}
+
 static bool serve_policy(struct vm *vm, struct request *request)
 {
     struct vm_settings settings = vm->settings;
@@ -187,6 +198,7 @@ static const struct {
     [REQUEST_PAGING] = {serve_paging, WHENEVER, false},
     [REQUEST_RESTORE] = {serve_paging, WHENEVER, false},
     [REQUEST_SCOPE] = {serve_scope, WHENEVER, false},
+    [REQUEST_EXECUTION] = {serve_execution, WHENEVER, false},
     [REQUEST_POLICY] = {serve_policy, WHENEVER, false},
     [REQUEST_FLIP] = {serve_period, WHENEVER, false},
     [REQUEST_BOUNCE] = {serve_period, WHENEVER, false},

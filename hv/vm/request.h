@@ -34,6 +34,7 @@ enum request_kind {
     REQUEST_PAGING, /* choice */
     REQUEST_RESTORE,
     REQUEST_SCOPE,     /* scope */
+    REQUEST_EXECUTION, /* execution */
     REQUEST_POLICY,    /* policy */
     REQUEST_FLIP,      /* period_ns or period_exits; neither for off; by_vcpu */
     REQUEST_BOUNCE,    /* period_ns, or 0 for off */
@@ -56,6 +57,7 @@ struct request {
 
     enum paging_choice choice;
     enum paging_scope scope;
+    enum execution_mode execution;
     struct policy_settings policy;
     u64 period_ns, period_exits, address;
     unsigned vcpu;

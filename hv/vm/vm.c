@@ -219,6 +219,7 @@ void vm_init(struct vm *vm, unsigned index, const struct vm_config *config,
         .held =
             config->paging == CHOICE_AUTO ? config->paging_start : (enum paging_mode)config->paging,
         .scope = config->paging_scope,
+        .execution = config->execution,
         .policy = config->policy,
     };
     vm->mode = vm->settings.held = mode_at_start(&vm->settings);

@@ -23,6 +23,7 @@ struct vm_settings {
     enum paging_choice choice;
     enum paging_mode held; /* the mode before `auto`: where it begins, and what `restore` gives */
     enum paging_scope scope;
+    enum execution_mode execution;
     struct policy_settings policy;
     u64 flip_ns, bounce_ns; /* 0: off */
     u64 flip_exits;         /* in the place of `flip_ns`: a count of vCPU 0's exits */

@@ -1,0 +1,376 @@
+/* The turns of a vCPU that may translate: a slice of translated code, or an entry into the guest.
+ * Between two turns the run loop serves requests and offers events, as it does between exits. */
+#include "host/host.h"
+#include "host/isolation.h"
+#include "mmu/nested/errata.h"
+#include "vcpu/handlers.h"
+#include "vcpu/instruction.h"
+#include "vcpu/step.h"
+
+/* In guest instructions. Interrupts, switches and other vCPUs' guards wait for a slice at most. */
+#define SLICE       2048
+#define CALL_WEIGHT 32
+
+#define PRICE_TRIALS 8
+#define FAULT_SOURCE 1 /* the key of all gaps that begin with the guest's own page fault */
+
+#define SHADOW_EXITS                                                                               \
+    (BIT(EXIT_PAGE_FAULT) | BIT(EXIT_CR3_WRITE) | BIT(EXIT_CR3_READ) | BIT(EXIT_INVLPG) |          \
+     BIT(EXIT_INVPCID))
+#define OTHER_SAVED_EXITS                                                                          \
+    (BIT(EXIT_NESTED_FAULT) | BIT(EXIT_CR_WRITE) | BIT(EXIT_IO) | BIT(EXIT_MSR_READ) |             \
+     BIT(EXIT_MSR_WRITE) | BIT(EXIT_CPUID))
+
+/* The code window splits pages that other cores are using, which AMD's family 10h cannot bear. */
+static bool can_translate(void)
+{
+    struct cpuid more = host_common_cpuid(LEAF_EXT_FEATURES, 0);
+
+    return more.ecx & ECX_LAHF && more.edx & EDX_NX &&
+           !(more.ecx & ECX_SVM && errata_tlb_multimatch(guest_features.signature));
+}
+
+bool execution_check(enum execution_mode mode, struct error *error)
+{
+    return mode != EXECUTION_TRANSLATED || can_translate() ||
+           fail(error, "unsupported",
+                "the translator needs LAHF and no-execute pages, and cannot run on AMD's family "
+                "10h; use `execution = direct`");
+}
+
+/* An open interrupt window ends an entry before the guest's first instruction. */
+void execution_measure(struct vcpu *vcpu)
+{
+    struct hybrid *hybrid = &vcpu->execution.hybrid;
+    u32 features = host_common_cpuid(LEAF_FEATURES, 0).ecx;
+
+    vcpu->execution.translator = (struct translator){
+        &vcpu->emul, .features = {features & ECX_POPCNT, features & ECX_CMPXCHG16B}};
+    vcpu->execution.can_translate = can_translate();
+    hybrid->thousand_price = hybrid_time_instructions();
+    hybrid->exit_price = UINT64_MAX;
+    vcpu->cpu.registers.rflags |= RFLAGS_IF;
+    vcpu->cpu.windows = WINDOW_INTERRUPT;
+    vendor.load_windows(&vcpu->cpu);
+    for (unsigned i = 0; i < PRICE_TRIALS; i++) {
+        u64 start = clock_tsc();
+
+        vendor.run(&vcpu->cpu, 0);
+
+        u64 ticks = clock_tsc() - start;
+
+        hybrid->exit_price = MIN(hybrid->exit_price, ticks);
+    }
+    vcpu->cpu.registers.rflags &= ~RFLAGS_IF;
+    handle_window(vcpu);
+    execution_configure(vcpu);
+    vcpu_load_controls(vcpu);
+}
+
+/* Between isolated VMs, code that a guest has shaped runs in the hypervisor only on request. */
+void execution_configure(struct vcpu *vcpu)
+{
+    struct execution *execution = &vcpu->execution;
+    bool hybrid_serves = hybrid_can_gain(&execution->hybrid) && !isolation.on &&
+                         mmu_uses(&vcpu->mmu.mmu->settings.options, MMU_CLUSTERS);
+
+    execution->mode = vcpu->group->execution;
+    if (!execution->can_translate || (execution->mode == EXECUTION_HYBRID && !hybrid_serves))
+        execution->mode = EXECUTION_DIRECT;
+    execution->hides_syscall = execution->mode == EXECUTION_TRANSLATED;
+    execution->next = execution->hides_syscall ? TURN_TRANSLATE : TURN_ENTER;
+    execution->hybrid.timed = NULL;
+}
+
+/* To run all of a kernel, the translator must see each way into it. */
+void execution_add_controls(const struct execution *execution, struct controls *controls)
+{
+    if (execution->mode == EXECUTION_TRANSLATED)
+        controls->exceptions |= ALL_EXITING;
+    if (execution->hides_syscall)
+        controls->efer &= ~EFER_SCE;
+}
+
+/* ---- Gaps ---- */
+
+static bool can_be_saved(const struct vcpu *vcpu, enum exit_reason reason)
+{
+    return (OTHER_SAVED_EXITS | (mmu_traps_paging(&vcpu->mmu) ? SHADOW_EXITS : 0)) & BIT(reason);
+}
+
+static bool takes_page_fault(const struct vcpu *vcpu)
+{
+    return (vcpu->cpu.event.info & (EVENT_TYPE | EVENT_VECTOR)) == (EVENT_EXCEPTION | VECTOR_PF);
+}
+
+static void end_gap(struct execution *execution, enum gap_end end)
+{
+    if (unlikely(execution->hybrid.timed))
+        hybrid_end_gap(&execution->hybrid, end, execution->gap,
+                       execution->translator.translating_ticks - execution->translating_before);
+}
+
+/* After the instruction at `rip` has exited, or would have. */
+static enum turn begin_gap(struct vcpu *vcpu, u64 rip)
+{
+    struct execution *execution = &vcpu->execution;
+
+    execution->gap = 0;
+    execution->translating_before = execution->translator.translating_ticks;
+    return execution->mode != EXECUTION_HYBRID ||
+                   hybrid_begin_gap(&execution->hybrid, takes_page_fault(vcpu) ? FAULT_SOURCE : rip)
+               ? TURN_TRANSLATE
+               : TURN_ENTER;
+}
+
+static void note_saved_exit(struct vcpu *vcpu)
+{
+    vcpu->emul.counters.exits_saved++;
+    end_gap(&vcpu->execution, GAP_EXITED);
+}
+
+/* ---- Translated code ---- */
+
+static bool deliver_event(struct vcpu *vcpu)
+{
+    struct event event = vcpu->cpu.event;
+    bool is_plain = (event.info & EVENT_TYPE) == EVENT_INTERRUPT ||
+                    ((event.info & EVENT_TYPE) == EVENT_EXCEPTION && (u8)event.info != VECTOR_DB);
+
+    if (vcpu->execution.mode == EXECUTION_HYBRID ? !takes_page_fault(vcpu) : !is_plain) {
+        end_gap(&vcpu->execution, GAP_INTERRUPTED);
+        return false;
+    }
+    if (!emul_deliver(&vcpu->emul, (u8)event.info,
+                      event.info & EVENT_ERROR_CODE ? &event.error_code : NULL))
+        return false;
+    vcpu->cpu.event = (struct event){0};
+    return true;
+}
+
+/* The program's next touch of the page that it faulted on would be a hidden fault. */
+static enum turn return_from_kernel(struct vcpu *vcpu)
+{
+    struct execution *execution = &vcpu->execution;
+
+    if (execution->has_fault && mmu_prefill(&vcpu->mmu, execution->fault))
+        note_saved_exit(vcpu);
+    execution->has_fault = false;
+    return TURN_ENTER;
+}
+
+/* A step would show in what these do, or would not end with them. */
+static enum turn leave_to_processor(struct vcpu *vcpu, const struct instruction *instruction)
+{
+    enum operation operation = instruction->operation;
+
+    if (operation == OP_IRET)
+        return return_from_kernel(vcpu);
+    return operation == OP_MOV_TO_DR || operation == OP_MOV_FROM_DR || operation == OP_SYSCALL ||
+                   operation == OP_SYSRET || (operation >= OP_INT && operation <= OP_POPF) ||
+                   instruction->delays_traps
+               ? TURN_ENTER
+               : TURN_STEP;
+}
+
+/* The hybrid leaves to a nested vCPU's processor what costs no exit there, and a flush here. */
+static enum turn call_out(struct vcpu *vcpu)
+{
+    enum exit_reason reason = call_out_as_exit(vcpu);
+    bool saved = can_be_saved(vcpu, reason);
+    u64 rip = vcpu->cpu.registers.rip;
+
+    if (reason == EXIT_UNKNOWN) {
+        if (!call_out_execute(vcpu))
+            return leave_to_processor(vcpu, vcpu->emul.instruction);
+    } else if (saved || vcpu->execution.mode == EXECUTION_TRANSLATED ||
+               !((SHADOW_EXITS | BIT(EXIT_HLT)) & BIT(reason))) {
+        if (saved)
+            note_saved_exit(vcpu);
+        vcpu_handle_exit(vcpu, reason);
+    } else {
+        return TURN_ENTER;
+    }
+    vcpu->emul.counters.cluster_instructions++;
+    return saved ? begin_gap(vcpu, rip) : TURN_TRANSLATE;
+}
+
+static enum turn take_fault(struct vcpu *vcpu)
+{
+    struct execution *execution = &vcpu->execution;
+
+    instruction_succeeded(vcpu, execution->translator.failure);
+    if (!takes_page_fault(vcpu))
+        return TURN_TRANSLATE;
+    sampler_paging_event(&vcpu->sampler, WATCHED_FAULT);
+    if (!mmu_traps_paging(&vcpu->mmu))
+        return TURN_TRANSLATE;
+    vcpu->mmu.counters.true_faults++;
+    note_saved_exit(vcpu);
+    return begin_gap(vcpu, 0);
+}
+
+static enum turn run_translator(struct vcpu *vcpu, u64 budget)
+{
+    struct translator *translator = &vcpu->execution.translator;
+    enum translator_stop stop = translator_run(translator, (unsigned)budget);
+
+    if (translator->ran) {
+        vcpu->cpu.blocking = 0;
+        vcpu->execution.gap += translator->ran;
+        vcpu_count_instructions(vcpu, translator->ran);
+    }
+    switch (stop) {
+    case TRANSLATOR_CALLS:
+        return call_out(vcpu);
+    case TRANSLATOR_SAVED_EXIT:
+        note_saved_exit(vcpu);
+        return begin_gap(vcpu, translator->stopped_at);
+    case TRANSLATOR_FAULTED:
+        return take_fault(vcpu);
+    case TRANSLATOR_PAUSED:
+        return TURN_TRANSLATE;
+    default:
+        return stop == TRANSLATOR_REFUSES ? TURN_STEP : TURN_ENTER;
+    }
+}
+
+/* Only the processor tracks the blocking of NMIs, and opens a window just one instruction after an
+ * STI. */
+static enum turn run_slice(struct vcpu *vcpu)
+{
+    struct execution *execution = &vcpu->execution;
+    const struct guest_cpu *cpu = &vcpu->cpu;
+    bool hybrid = execution->mode == EXECUTION_HYBRID;
+
+    for (s64 left = SLICE; left > 0; left -= execution->translator.ran + CALL_WEIGHT) {
+        s64 patience = hybrid ? execution->hybrid.patience - (s64)execution->gap : left;
+
+        if (unlikely(cpu->blocking) && (cpu->blocking != BLOCKED_BY_STI || cpu->windows))
+            return TURN_ENTER;
+        if (patience <= 0 || (unlikely(cpu->event.info) && !deliver_event(vcpu)))
+            return TURN_ENTER;
+
+        enum turn next = run_translator(vcpu, (u64)MIN(left, patience));
+
+        if (next != TURN_TRANSLATE || vcpu_has_requests_or_signals(vcpu))
+            return next;
+    }
+    return TURN_TRANSLATE;
+}
+
+/* The sampler takes the time that these instructions would have needed for the guest's own, and
+ * must not take the time that it is halted for a cost of paging. */
+static void translate(struct vcpu *vcpu)
+{
+    struct execution *execution = &vcpu->execution;
+    u64 before = vcpu->emul.counters.cluster_instructions;
+
+    vcpu_prepare_mmu(vcpu);
+    emul_hold_state(&vcpu->emul);
+    execution->next = run_slice(vcpu);
+    emul_release_state(&vcpu->emul);
+    execution->refused_event = vcpu->cpu.event.info;
+    if (execution->next != TURN_TRANSLATE)
+        end_gap(execution, GAP_LOST);
+    if (vcpu->sampled) {
+        u64 ticks = sampler_add_guest_time(
+            &vcpu->sampler,
+            hybrid_ticks(&execution->hybrid, vcpu->emul.counters.cluster_instructions - before));
+
+        vcpu->counts.spent.guest_cycles += vcpu->traced ? ticks : 0;
+    }
+    if (atomic_load(&vcpu->shared.requests) & VCPU_HALTED)
+        vcpu->sampler.kind = EXIT_KIND_ORDINARY;
+    if (execution->next == TURN_TRANSLATE)
+        core_poll();
+}
+
+/* ---- Direct execution ---- */
+
+static void handle_exit(struct vcpu *vcpu, enum exit_reason reason)
+{
+    struct execution *execution = &vcpu->execution;
+
+    vcpu_dispatch(vcpu, reason);
+    if (reason == EXIT_PAGE_FAULT && vcpu->cpu.exit.error_code & PF_USER) {
+        execution->has_fault = takes_page_fault(vcpu);
+        execution->fault = GVA(vcpu->cpu.exit.address);
+    }
+}
+
+/* Of a program's own faults, translated code can save only the one that follows a true fault. */
+static void enter_hybrid(struct vcpu *vcpu)
+{
+    struct execution *execution = &vcpu->execution;
+    enum exit_reason reason = vcpu_enter(vcpu, mmu_enter_guest(&vcpu->mmu));
+    bool by_program = reason == EXIT_PAGE_FAULT && vcpu->cpu.exit.error_code & PF_USER;
+    bool saveable = can_be_saved(vcpu, reason);
+    u64 rip = vcpu->cpu.registers.rip;
+
+    if (reason == EXIT_INTERRUPT || reason == EXIT_WINDOW)
+        end_gap(execution, GAP_INTERRUPTED);
+    else if (by_program)
+        end_gap(execution,
+                saveable && execution->has_fault && execution->fault.addr == vcpu->cpu.exit.address
+                    ? GAP_EXITED
+                    : GAP_LOST);
+    else
+        end_gap(execution, saveable ? GAP_EXITED : GAP_LOST);
+    handle_exit(vcpu, reason);
+    execution->next =
+        saveable && (!by_program || execution->has_fault) ? begin_gap(vcpu, rip) : TURN_ENTER;
+    vcpu->emul.counters.cluster_runs += execution->next == TURN_TRANSLATE;
+}
+
+static void hide_syscall(struct vcpu *vcpu, bool hidden)
+{
+    vcpu->execution.hides_syscall = hidden;
+    vcpu_load_controls(vcpu);
+}
+
+/* False if the #UD is the guest's own. What the emulator leaves to the processor, it can do for one
+ * entry. */
+static bool serve_syscall(struct vcpu *vcpu)
+{
+    const struct instruction *instruction = instruction_decode(vcpu);
+
+    if (!instruction ||
+        (instruction->operation != OP_SYSCALL && instruction->operation != OP_SYSRET))
+        return !instruction && vcpu->cpu.event.info;
+    if (!call_out_execute(vcpu)) {
+        hide_syscall(vcpu, false);
+        vcpu->execution.next = TURN_ENTER;
+    }
+    return true;
+}
+
+static void enter_translated(struct vcpu *vcpu)
+{
+    struct execution *execution = &vcpu->execution;
+    enum exit_reason reason = execution->next == TURN_STEP
+                                  ? step_instruction(vcpu)
+                                  : vcpu_enter(vcpu, mmu_enter_guest(&vcpu->mmu));
+
+    execution->next = TURN_TRANSLATE;
+    execution->refused_event = 0;
+    vcpu->emul.counters.cluster_runs++;
+    if (!execution->hides_syscall)
+        hide_syscall(vcpu, true);
+    else if (reason == EXIT_EXCEPTION && vcpu->cpu.exit.number == VECTOR_UD && serve_syscall(vcpu))
+        return;
+    handle_exit(vcpu, reason);
+}
+
+NOINLINE void execution_turn(struct vcpu *vcpu)
+{
+    const struct execution *execution = &vcpu->execution;
+    u32 event = vcpu->cpu.event.info;
+
+    if (execution->mode == EXECUTION_HYBRID)
+        (execution->next == TURN_TRANSLATE ? translate : enter_hybrid)(vcpu);
+    else if (execution->next == TURN_TRANSLATE || (event && event != execution->refused_event))
+        translate(vcpu);
+    else
+        enter_translated(vcpu);
+}
