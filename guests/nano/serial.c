@@ -18,11 +18,14 @@ enum {
 #define STATUS_ROOM    0x20
 #define STATUS_DRAINED 0x40
 #define FIFO_SIZE      16
+#define PAUSES_MAX     64
 
+/* It backs off, since a tight loop is the slowest thing that an emulator can be asked to run. */
 static void await_status(u8 bit)
 {
-    while (!(port_read8(UART_STATUS) & bit))
-        cpu_relax();
+    for (unsigned polls = 1; !(port_read8(UART_STATUS) & bit); polls += polls < PAUSES_MAX)
+        for (unsigned i = 0; i < polls; i++)
+            cpu_relax();
 }
 
 void serial_init(void)

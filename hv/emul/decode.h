@@ -81,6 +81,8 @@ enum operation {
     OP_SWAPGS,
     OP_SYSCALL,
     OP_SYSRET,
+    OP_SGDT,
+    OP_SIDT,
 
     /* These are for the run loop. */
     OP_MOV_TO_CR,

@@ -138,7 +138,7 @@ static inline void emul_release_state(struct emul *emul)
 /* Delivers a hardware interrupt or an exception to CPL 0. `error_code` may be NULL. */
 bool emul_deliver(struct emul *emul, u8 vector, const u32 *error_code);
 /* The instruction last decoded, if it is SYSCALL, or at CPL 0 one of SYSRET, IRET to CPL 0, SWAPGS,
- * POPF, STI, CLAC and STAC. The caller sees to STI's interrupt shadow. */
+ * SGDT, SIDT, POPF, STI, CLAC and STAC. The caller sees to STI's interrupt shadow. */
 bool emul_execute_system(struct emul *emul);
 
 /* ---- Task switches ---- */

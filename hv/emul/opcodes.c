@@ -210,6 +210,7 @@ const struct opcode opcode_groups[][8] = {
     [GROUP_MOV] = {BARE(MOV, 0)},
     [GROUP_SELECTOR] = {[2 ... 5] = BARE(USE_SELECTOR, 0)}, /* LLDT, LTR, VERR, VERW */
     [GROUP_SYSTEM] = {
+        OP(SGDT, MEM, NONE, 0), OP(SIDT, MEM, NONE, 0),
         [4] = OP(SMSW, RM_STORE16, NONE, 0),
         [6] = OP(LMSW, NONE, RM16, 0),
         [7] = OP(INVLPG, MEM, NONE, 0),

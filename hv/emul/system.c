@@ -282,6 +282,24 @@ static bool execute_swapgs(struct emul *emul)
     return true;
 }
 
+/* With a 16-bit operand, processors differ over the base's last byte. */
+static bool store_table(struct emul *emul, enum segment_register which)
+{
+    const struct segment *table = emul_segment(emul, which);
+    struct PACKED {
+        u16 limit;
+        u64 base;
+    } value = {(u16)table->limit, table->base};
+    struct access access;
+
+    if (emul->instruction->size == 2 || emul->code_size == 2 ||
+        operand_open(emul, sizeof value.limit + emul->code_size, PF_WRITE, &access) != EMUL_DONE)
+        return false;
+    access_write(emul, &access, &value);
+    emul_skip(emul);
+    return true;
+}
+
 bool emul_execute_system(struct emul *emul)
 {
     enum operation operation = emul->instruction->operation;
@@ -299,6 +317,9 @@ bool emul_execute_system(struct emul *emul)
         return execute_iret(emul);
     case OP_SWAPGS:
         return execute_swapgs(emul);
+    case OP_SGDT:
+    case OP_SIDT:
+        return store_table(emul, operation == OP_SGDT ? SEG_GDTR : SEG_IDTR);
     case OP_POPF:
         return execute_popf(emul);
     case OP_STI:
