@@ -11,6 +11,11 @@
 #define SLICE       2048
 #define CALL_WEIGHT 32
 
+/* A step costs an exit. After a row of them with little between, as in vector code, the processor
+ * keeps the guest until it exits for some other reason. */
+#define STEP_ROW_MAX 32
+#define STEP_GAP_MAX 128
+
 #define PRICE_TRIALS 8
 #define FAULT_SOURCE 1 /* the key of all gaps that begin with the guest's own page fault */
 
@@ -345,10 +350,20 @@ static bool serve_syscall(struct vcpu *vcpu)
     return true;
 }
 
+static bool is_worth_a_step(struct vcpu *vcpu)
+{
+    struct execution *execution = &vcpu->execution;
+    u64 now = vcpu->emul.counters.cluster_instructions;
+
+    execution->step_row = now - execution->stepped_at <= STEP_GAP_MAX ? execution->step_row + 1 : 0;
+    execution->stepped_at = now;
+    return execution->step_row < STEP_ROW_MAX;
+}
+
 static void enter_translated(struct vcpu *vcpu)
 {
     struct execution *execution = &vcpu->execution;
-    enum exit_reason reason = execution->next == TURN_STEP
+    enum exit_reason reason = execution->next == TURN_STEP && is_worth_a_step(vcpu)
                                   ? step_instruction(vcpu)
                                   : vcpu_enter(vcpu, mmu_enter_guest(&vcpu->mmu));
 

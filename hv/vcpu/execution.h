@@ -22,6 +22,7 @@ struct execution {
     gva_t fault;
     u64 gap;                /* instructions translated since the last exit, real or saved */
     u64 translating_before; /* `translator.translating_ticks` then */
+    u64 stepped_at, step_row; /* the count of translated instructions then; steps close together */
     struct translator translator;
     struct hybrid hybrid;
 };
