@@ -177,11 +177,13 @@ static void apply(struct guest_counters *counters)
     unsigned counter;
 
     counters->alarmed = counters->retiring = 0;
+    counters->needs_guest = false;
     for_each_bit (counter, bank->present) {
         u64 select = bank->counter[counter].guest_select = hardware_select(counters, counter);
 
         counters->alarmed |= select & SELECT_INTERRUPT ? 1U << counter : 0;
         counters->retiring |= (select & SELECT_EVENT) == EVENT_INSTRUCTIONS ? 1U << counter : 0;
+        counters->needs_guest |= select && !(counters->retiring & BIT(counter));
     }
     bank_arrange(bank);
     set_alarms(counters);

@@ -12,6 +12,7 @@ struct guest_counters {
 
     unsigned alarmed;   /* a bit for each counter that runs, and interrupts when it overflows */
     unsigned retiring;  /* and for each that counts instructions now */
+    bool needs_guest;   /* another counts what only direct execution can show it */
     u64 leeway;         /* instructions that may be emulated before the alarms are too late */
     bool interrupt_due; /* the caller delivers it, and clears this */
 };

@@ -115,17 +115,18 @@ static void end_gap(struct execution *execution, enum gap_end end)
                        execution->translator.translating_ticks - execution->translating_before);
 }
 
-/* After the instruction at `rip` has exited, or would have. */
+/* After the instruction at `rip` has exited, or would have. The guest's counters see no cycle or
+ * miss of translated code. */
 static enum turn begin_gap(struct vcpu *vcpu, u64 rip)
 {
     struct execution *execution = &vcpu->execution;
+    u64 source = takes_page_fault(vcpu) ? FAULT_SOURCE : rip;
 
+    if (execution->mode != EXECUTION_HYBRID)
+        return TURN_TRANSLATE;
     execution->gap = 0;
     execution->translating_before = execution->translator.translating_ticks;
-    return execution->mode != EXECUTION_HYBRID ||
-                   hybrid_begin_gap(&execution->hybrid, takes_page_fault(vcpu) ? FAULT_SOURCE : rip)
-               ? TURN_TRANSLATE
-               : TURN_ENTER;
+    return !vcpu->counters.needs_guest && hybrid_begin_gap(&execution->hybrid, source) ? TURN_TRANSLATE : TURN_ENTER;
 }
 
 static void note_saved_exit(struct vcpu *vcpu)

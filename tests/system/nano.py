@@ -58,11 +58,12 @@ def stop(session):
         session.discard(kind)
 
 
-def start(session, mode="nested", flip="off"):
+def start(session, mode="nested", flip="off", execution="hybrid"):
     """Starts it afresh, and waits until it listens."""
     stop(session)
     session.command(f"paging {VM} {mode}")
     session.command(f"flip {VM} {flip}")
+    session.command(f"execution {VM} {execution}")
     session.command(f"start {VM}")
     session.expect("^nano: ready")
 
@@ -93,12 +94,18 @@ def run_across_switches(session, words, at_least=2):
     assert session.stats(VM)["switches"] - before >= at_least
 
 
-def start_and_run(session, mode, flip, words):
+def start_and_run(session, mode, flip, words, execution="hybrid"):
     """Starts afresh and runs checks, which must have met the paging that was asked for."""
-    start(session, mode, flip)
+    start(session, mode, flip, execution)
     if flip == "off":
         run(session, words)
         stats = session.stats(VM)
         assert (stats["mode"], stats["switches"]) == (mode, 0)
     else:
         run_across_switches(session, words)
+
+
+def figures(session, words="bench"):
+    """Runs benchmarks, and returns their ticks by name."""
+    found = re.findall(r"^cycles (\w+) (\S+)", "\n".join(run(session, words)), re.M)
+    return {name: float(figure) for name, figure in found}

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.long
 
 MEMORY_MIB = 128
 LEAST_ACCESS_CASES = 200_000
+VARIANTS = harness.PROMOTIONS | {"translated": {"execution": "translated"}}
 
 
 @dataclass(frozen=True)
@@ -119,19 +120,20 @@ def tally(lines):
     return ", ".join(counts)
 
 
-@pytest.mark.parametrize("promotion", harness.PROMOTIONS)
+@pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("machine", ["bochs-vmx", "bochs-svm"])
 @pytest.mark.parametrize("image", IMAGES, ids=lambda image: image.name)
-def test_results_are_those_of_the_bare_emulator(image, machine, promotion, keep, tmp_path):
+def test_results_are_those_of_the_bare_emulator(image, machine, variant, keep, tmp_path):
     words = settings(image, machine, tmp_path)
     bare = run_bare(image.reference or machine, words)
     print(f"RESULT {image.name} {machine} bare: {tally(bare)}")
-    session = keep(harness.boot(machine, autostart="no", **words, **harness.PROMOTIONS[promotion]))
+    session = keep(harness.boot(machine, autostart="no", **words, **VARIANTS[variant]))
     found = {}
     for mode in (*harness.MODES, "flip", *(["mixed"] if image.cpus > 1 else [])):
         lines = run_as_guest(session, mode, image.flip)
         stats = session.stats()
         effects = f"{stats['switches']} switches, {stats['mmu']['promotions']} promotions"
+        effects += f", {stats['emulator']['cluster_instructions']} translated instructions"
         print(f"RESULT {image.name} {machine} {mode}: {tally(lines)}; {effects}")
         found[mode] = differences(image, bare, lines)
     assert not any(found.values()), found

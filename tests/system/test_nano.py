@@ -1,7 +1,5 @@
 """The nano guest's checks in both modes and across switches, on each machine."""
 
-import re
-
 import pytest
 
 import harness
@@ -78,9 +76,9 @@ def test_circumstances_are_not_counted_where_they_do_not_hold(host):
 @pytest.mark.parametrize("mode", harness.MODES)
 def test_the_benchmarks_give_figures(host, mode):
     nano.start(host, mode)
-    figures = dict(re.findall(r"^cycles (\w+) (\S+)", "\n".join(nano.run(host, "bench")), re.M))
+    figures = nano.figures(host)
     assert figures.keys() >= BENCHMARKS
-    assert all(float(figure) > 0 for figure in figures.values())
+    assert all(figure > 0 for figure in figures.values())
     assert host.stats()["exits_by_reason"]["hypercall"] == 2000
 
 
