@@ -1,14 +1,15 @@
-# Counts the host instructions on the emulator's hot paths with Callgrind, in code compiled as the
-# hypervisor's is, and fails if one is over its budget. The counts include the MMU's share.
+# Counts the host instructions on the hot paths of the emulator and the translator with Callgrind,
+# in code compiled as the hypervisor's is, and fails if one is over its budget. The counts include
+# the MMU's share.
 #
 #   make cost
 
 COST := $(BUILD)/cost
 # FUNCTION:BUDGET. For a hit in the site cache; a whole store to RAM; and each guest instruction of
-# a loop of INVLPGs.
-COST_BUDGETS := emul_decode:115 emul_step:350 emul_run_cluster:45
+# a translated loop of INVLPGs.
+COST_BUDGETS := emul_decode:115 emul_step:350 run_translated:33
 COST_SOURCES := tests/cost/emul_cost.c hv/lib/error.c hv/lib/format.c \
-	$(wildcard hv/emul/*.c hv/mmu/*.c hv/mmu/*/*.c tests/unit/fakes/*.c)
+	$(wildcard hv/emul/*.c hv/translator/*.c hv/mmu/*.c hv/mmu/*/*.c tests/unit/fakes/*.c)
 COST_FLAGS = $(filter-out -ffreestanding,$(HV_CODE_FLAGS)) $(LTO) -gdwarf-4
 
 $(COST)/%.o: %.c

@@ -1,5 +1,6 @@
-/* Repeats one of the emulator's hot paths for Callgrind to count, and prints how many times. The
- * guest is in 64-bit kernel mode under the real shadow MMU, with its first 2 MiB mapped at 0. */
+/* Repeats a hot path of the emulator or the translator for Callgrind to count, and prints how many
+ * times. The guest is in 64-bit kernel mode under the real shadow MMU, with its first 2 MiB mapped
+ * at 0. */
 #include <stdio.h>
 #include <string.h>
 
@@ -7,9 +8,11 @@
 #include "emul/flush_loop.h"
 #include "host/clock.h"
 #include "host/core.h"
+#include "translator/translator.h"
 
 #define REPEATS 1000
 #define PAGES   32
+#define BUDGET  2048
 
 enum layout {
     TABLES = 0x1000,
@@ -23,6 +26,7 @@ static struct mmu mmu;
 static struct mmu_cpu cpu;
 static struct registers registers;
 static struct emul emul;
+static struct translator translator = {.emul = &emul};
 
 void core_kick(unsigned core)
 {
@@ -98,21 +102,44 @@ static u64 store(void)
     return path(&emul) == EMUL_DONE;
 }
 
-static u64 cluster(void)
+/* Its caller's part is cut down to what INVLPG needs. */
+static u64 run_translated(void)
 {
-    unsigned (*volatile path)(struct emul *) = emul_run_cluster;
+    u64 ran = 0;
+
+    emul_hold_state(&emul);
+    for (;;) {
+        enum translator_stop stop = translator_run(&translator, BUDGET);
+
+        ran += translator.ran;
+        if (stop == TRANSLATOR_PAUSED)
+            continue;
+        if (stop != TRANSLATOR_CALLS || emul.instruction->operation != OP_INVLPG)
+            break;
+        mmu_invlpg(&cpu, emul_operand_address(&emul));
+        emul_skip(&emul);
+        ran++;
+    }
+    emul_release_state(&emul);
+    return ran;
+}
+
+static u64 flush(void)
+{
+    u64 (*volatile path)(void) = run_translated;
     u64 first = 65 * GIB;
 
     registers = (struct registers){
-        .rip = LOOP + FLUSH_LOOP_RESUME,
+        .rip = LOOP,
         .gpr = {[RSP] = STACK, [RBX] = first, [R12] = first + PAGES * PAGE_SIZE},
     };
-    put(STACK + sizeof(u64), LOOP + FLUSH_LOOP_RETURN);
-    emul.counters.cluster_instructions = 0;
-    path(&emul);
+
+    u64 ran = path();
+
     mmu_enter_guest(&cpu);
     mmu_leave_guest(&cpu);
-    return registers.rip == LOOP + FLUSH_LOOP_END ? emul.counters.cluster_instructions : 0;
+    return registers.rip == LOOP + FLUSH_LOOP_END && ran == (u64)PAGES * FLUSH_LOOP_LENGTH ? ran
+                                                                                           : 0;
 }
 
 static int repeat(u64 (*run)(void))
@@ -144,12 +171,12 @@ int main(int argc, char **argv)
     } paths[] = {
         {"emul_decode", decode},
         {"emul_step", store},
-        {"emul_run_cluster", cluster},
+        {"run_translated", flush},
     };
 
     for (unsigned i = 0; i < COUNT_OF(paths); i++)
         if (argc == 2 && strcmp(argv[1], paths[i].name) == 0)
             return repeat(paths[i].run);
-    (void)fputs("usage: emul_cost emul_decode|emul_step|emul_run_cluster\n", stderr);
+    (void)fputs("usage: emul_cost emul_decode|emul_step|run_translated\n", stderr);
     return 2;
 }

@@ -142,6 +142,23 @@ u64 processor_access(struct processor *cpu, struct access access)
     return gpa;
 }
 
+/* Outside the guest, and past the MMU. False if the page may be guarded. */
+static bool store_as_translated(struct processor *cpu, gpa_t gpa, u64 value)
+{
+    if (mmu_is_guarded(&cpu->mmu, gpa))
+        return false;
+
+    bool stores = !mmu_begin_stores(&cpu->mmu) || !mmu_may_be_guarded(&cpu->mmu, gpa);
+
+    if (rand_r(&cpu->seed) % 4 == 0) /* a vCPU that guards the page now must wait */
+        sched_yield();
+    if (stores)
+        atomic_store((_Atomic u64 *)guest_map_pointer(map, gpa), value);
+    mmu_end_stores(&cpu->mmu);
+    cpu->translated_stores += stores;
+    return stores;
+}
+
 void processor_store(struct processor *cpu, u64 address, u64 value)
 {
     u64 gpa;
@@ -154,9 +171,10 @@ void processor_store(struct processor *cpu, u64 address, u64 value)
         atomic_store((_Atomic u64 *)guest_map_pointer(map, GPA(gpa)), value);
         return;
     }
-    if (attempt == DIRECT) /* as in a cluster */
+    if (attempt == DIRECT)
         processor_leave(cpu);
-    assert_true(mmu_write_physical(&cpu->mmu, GPA(gpa), &value, sizeof value));
+    if (attempt != DIRECT || !store_as_translated(cpu, GPA(gpa), value))
+        assert_true(mmu_write_physical(&cpu->mmu, GPA(gpa), &value, sizeof value));
     processor_enter(cpu);
 }
 

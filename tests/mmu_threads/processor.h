@@ -10,6 +10,7 @@ struct processor {
     struct paging_state state;
     struct fake_tlb linear, physical;
     unsigned seed;
+    u64 translated_stores;
 };
 
 /* Outside the guest the MMU's functions may be called. */

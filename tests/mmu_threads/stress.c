@@ -353,6 +353,7 @@ static void every_vcpu_reaches_only_what_its_tables_allow(void **state)
                       vcpus[i].narrow_checks, counters->table_writes, counters->shootdowns,
                       counters->evictions);
         assert_true(vcpus[i].narrow_checks && counters->table_writes && counters->shootdowns);
+        assert_true(vcpus[i].cpu.translated_stores);
         evictions += counters->evictions;
         demotions += counters->demotions;
     }

@@ -104,6 +104,15 @@ static void records_name_the_vcpus_that_they_are_about(void **state)
     assert_true(machine.request->kind == REQUEST_FLIP && machine.request->by_vcpu);
 }
 
+static void execution_is_shown_and_set(void **state)
+{
+    (void)state;
+    type("execution web\nexecution web translated\nexecution web quickly\n");
+    expect("'execution':'hybrid'");
+    expect("'execution':'translated'");
+    expect("'ok':false,'error_code':'bad_value'");
+}
+
 static void held_samples_come_out_when_the_trace_ends(void **state)
 {
     (void)state;
@@ -232,6 +241,7 @@ int main(void)
         JSON_TEST(a_long_line_comes_in_pieces),
         JSON_TEST(a_vm_s_records_keep_their_order),
         JSON_TEST(records_name_the_vcpus_that_they_are_about),
+        JSON_TEST(execution_is_shown_and_set),
         JSON_TEST(held_samples_come_out_when_the_trace_ends),
         JSON_TEST(replies_stand_between_a_vm_s_runs),
         JSON_TEST(an_overtaken_record_tells_its_real_time),

@@ -193,6 +193,9 @@ static bool serve(struct request *request, struct vm_status *status)
     case REQUEST_SCOPE:
         status->settings.scope = request->scope;
         break;
+    case REQUEST_EXECUTION:
+        status->settings.execution = request->execution;
+        break;
     case REQUEST_POLICY:
         status->settings.policy = request->policy;
         break;

@@ -4,11 +4,9 @@
 
 #define FLUSH_LOOP_LENGTH 16 /* instructions for each page */
 /* Offsets. */
-#define FLUSH_LOOP_RETURN 8
 #define FLUSH_LOOP_STRIDE 12 /* of bits 15:8 of the stride */
 #define FLUSH_LOOP_END    20
 #define FLUSH_LOOP_INVLPG 42
-#define FLUSH_LOOP_RESUME 45
 
 static const char flush_loop[] = "\x48\x89\xdf"                     /* mov rdi, rbx */
                                  "\xe8\x0d\x00\x00\x00"             /* call 21 */

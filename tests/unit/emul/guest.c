@@ -88,35 +88,10 @@ bool mmu_compare_exchange(struct mmu_cpu *cpu, gpa_t gpa, void *expected, const 
     return false;
 }
 
-bool mmu_is_guarded(struct mmu_cpu *cpu, gpa_t gpa)
+bool mmu_trap_write(struct mmu_cpu *cpu, gpa_t gpa)
 {
     (void)cpu;
     return guest.pages[gpa.addr / PAGE_SIZE].guarded;
-}
-
-bool mmu_may_be_guarded(const struct mmu_cpu *cpu, gpa_t gpa)
-{
-    bool guarded = guest.pages[gpa.addr / PAGE_SIZE].guarded;
-
-    (void)cpu;
-    if (guest.after_guard_test)
-        guest.after_guard_test();
-    return guarded;
-}
-
-void mmu_invlpg(struct mmu_cpu *cpu, gva_t gva)
-{
-    (void)cpu;
-    guest.invalidations++;
-    guest.invalidated += gva.addr;
-    if (guest.on_invlpg)
-        guest.on_invlpg();
-}
-
-void mmu_load_cr3(struct mmu_cpu *cpu, u64 cr3, const u64 pdpte[PDPTES])
-{
-    (void)pdpte;
-    cpu->walker.state.cr3 = cr3;
 }
 
 static struct guest *guest_of(struct emul *emul)

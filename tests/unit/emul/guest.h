@@ -40,11 +40,8 @@ struct guest {
     unsigned logged;
     unsigned port_capacity; /* if not 0, the port refuses writes once so many are logged */
     u64 device_value;
-    unsigned invalidations, last_access;
-    u64 invalidated; /* the sum of their addresses */
-    void (*on_invlpg)(void);
+    unsigned last_access;
     void (*on_compare_exchange)(void);
-    void (*after_guard_test)(void);
 
     struct mmu mmu;
     struct mmu_cpu cpu;

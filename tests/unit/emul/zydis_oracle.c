@@ -27,6 +27,13 @@ static const char *const spellings[OPERATIONS] = {
     [OP_LODS] = "lods",
     [OP_INS] = "ins",
     [OP_OUTS] = "outs",
+    [OP_IMUL_BY] = "imul",
+    [OP_IMUL_WIDE] = "imul",
+    [OP_CWD] = "cwd cdq cqo",
+    [OP_SHIFT_DOUBLE] = "shld shrd",
+    [OP_BIT_COUNT] = "bsf bsr tzcnt lzcnt popcnt",
+    [OP_CHANGE_CARRY] = "cmc clc stc",
+    [OP_FENCE] = "lfence mfence sfence",
     [OP_MOV_TO_CR... OP_MOV_FROM_DR] = "mov",
     [OP_WBINVD] = "wb",
     [OP_IRET] = "iret",
@@ -130,6 +137,11 @@ static bool same_operand(const struct instruction *ours, unsigned operand, unsig
     }
 }
 
+static unsigned third_operand(const struct instruction *ours)
+{
+    return ours->operation == OP_SHIFT_DOUBLE && ours->number % 2 ? RCX : OPERAND_IMMEDIATE;
+}
+
 static bool same_operands(const struct instruction *ours, const struct opinion *theirs,
                           unsigned code_size)
 {
@@ -141,6 +153,9 @@ static bool same_operands(const struct instruction *ours, const struct opinion *
         (ours->operation >= OP_MOVS && ours->operation <= OP_OUTS))
         return ours->size * 8 ==
                MIN(theirs->instruction.operand_width, ours->operation >= OP_INS ? 32 : 64);
+    if (count == 3 &&
+        !same_operand(ours, third_operand(ours), 1, &theirs->operands[--count], code_size))
+        return false;
     if (count == 2 && ours->operation != OP_USE_SELECTOR &&
         !same_operand(ours, ours->destination, ours->size, &theirs->operands[0], code_size))
         return false;
@@ -162,7 +177,7 @@ static bool may_be_unknown(const struct opinion *theirs, unsigned code_size)
     const ZydisDecodedInstruction *instruction = &theirs->instruction;
     const ZydisDecodedOperand *first = &theirs->operands[0];
 
-    if (instruction->operand_count_visible == 3 || first->type == ZYDIS_OPERAND_TYPE_POINTER)
+    if (first->type == ZYDIS_OPERAND_TYPE_POINTER)
         return true;
     if (instruction->mnemonic == ZYDIS_MNEMONIC_PUSH &&
         first->type == ZYDIS_OPERAND_TYPE_REGISTER &&
@@ -171,9 +186,7 @@ static bool may_be_unknown(const struct opinion *theirs, unsigned code_size)
     if (instruction->meta.branch_type != ZYDIS_BRANCH_TYPE_NONE)
         return instruction->meta.branch_type == ZYDIS_BRANCH_TYPE_FAR ||
                (code_size == 8 && instruction->attributes & ZYDIS_ATTRIB_HAS_OPERANDSIZE);
-    return instruction->mnemonic == ZYDIS_MNEMONIC_NOP ||
-           (instruction->mnemonic == ZYDIS_MNEMONIC_IMUL &&
-            instruction->operand_count_visible == 1);
+    return instruction->mnemonic == ZYDIS_MNEMONIC_NOP;
 }
 
 static bool has_operation(const char *mnemonic)

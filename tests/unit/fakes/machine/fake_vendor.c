@@ -60,10 +60,19 @@ static void execute(struct fake_guest *guest, struct guest_cpu *cpu)
     cpu->registers.gpr[R15]++;
 }
 
+/* An open window ends these entries at once. They are not the guest's, and are not counted. */
+static bool times_an_exit(struct guest_cpu *cpu)
+{
+    return !guest_of(cpu)->entries && cpu->windows & WINDOW_INTERRUPT &&
+           cpu->registers.rflags & RFLAGS_IF && !cpu->blocking && !cpu->event.info;
+}
+
 static enum exit_reason run(struct guest_cpu *cpu, unsigned duties)
 {
     struct fake_guest *guest = guest_of(cpu);
 
+    if (times_an_exit(cpu))
+        return EXIT_WINDOW;
     guest->entries++;
     guest->duties |= duties;
     if (duties & MMU_LOAD_CR3)
