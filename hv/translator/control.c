@@ -191,11 +191,11 @@ static const struct {
     [OP_PUSHF] = {translate_pushf, true},
     [OP_JCC... OP_CALL] = {translate_branch, true},
     [OP_RET] = {translate_ret, true},
-    [OP_CLD... OP_CLI] = {translate_system_flag},
-    [OP_CHANGE_CARRY] = {translate_carry},
-    [OP_FENCE] = {translate_fence},
-    [OP_NOP] = {translate_nop},
-    [OP_PAUSE] = {translate_nop},
+    [OP_CLD... OP_CLI] = {translate_system_flag, false},
+    [OP_CHANGE_CARRY] = {translate_carry, false},
+    [OP_FENCE] = {translate_fence, false},
+    [OP_NOP] = {translate_nop, false},
+    [OP_PAUSE] = {translate_nop, false},
 };
 
 bool control_knows(const struct builder *b, const struct instruction *instruction)
