@@ -21,6 +21,9 @@ $(FUZZ)/objects/%.o: %.c
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(FUZZ_CFLAGS) -c $< -o $@
 
+# An oracle's own branches are no guide, and tracing them takes most of the time.
+$(FUZZ)/objects/tests/unit/translator/%: FUZZ_CFLAGS += -fno-sanitize=fuzzer-no-link
+
 define fuzz_target
 fuzz_$(1)_sources := $(shell sed -n 's|^// sources:||p' tests/fuzz/fuzz_$(1).c)
 

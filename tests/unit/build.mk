@@ -1,6 +1,6 @@
 # Unit tests, on the host and under the sanitizers. Each folder here is a suite: every test_*.c in
 # it is a cmocka program, its other C files are its own fakes and oracles, and its `sources` file
-# lists the product code under test (patterns, and -l libraries). fakes/ fills in what is missing.
+# lists the product code under test (patterns, and linker options). fakes/ fills in what is missing.
 # fakes/machine has cores, a processor and a vendor, for the suites that list them. A header in
 # fakes/include takes the place of the hypervisor's, where that one has privileged instructions.
 #
@@ -26,13 +26,13 @@ UNIT_PROGRAMS += $$($(1)_programs)
 # An archive, so that a program takes only what it uses, and the first definition of each name.
 $(UNIT)/$(1).a: tests/unit/$(1)/sources $(call unit_objects, \
 		$(filter-out tests/unit/$(1)/test_%,$(wildcard tests/unit/$(1)/*.c)) \
-		$(wildcard $(filter-out -l%,$(file <tests/unit/$(1)/sources))) $(UNIT_SUPPORT))
+		$(wildcard $(filter-out -%,$(file <tests/unit/$(1)/sources))) $(UNIT_SUPPORT))
 	@rm -f $$@
 	@$(AR) qcs $$@ $$(filter %.o,$$^)
 
 $(UNIT)/$(1)/%: $(UNIT)/objects/tests/unit/$(1)/%.o $(UNIT)/$(1).a
 	@mkdir -p $$(@D)
-	$(CC) $(UNIT_CFLAGS) $$^ -lcmocka $(filter -l%,$(strip $(file <tests/unit/$(1)/sources))) -o $$@
+	$(CC) $(UNIT_CFLAGS) $$^ -lcmocka $(filter -%,$(strip $(file <tests/unit/$(1)/sources))) -o $$@
 
 .PHONY: unit-$(1)
 unit-$(1): $$($(1)_programs)

@@ -5,12 +5,17 @@
 
 #include "emul/alu.h"
 
-#define PICK(array) ((array)[random_below(COUNT_OF(array))])
+#define FIRST_STATE 0x2545f4914f6cdd1d
+
+static u64 state = FIRST_STATE;
+
+void random_seed(u64 seed)
+{
+    state = FIRST_STATE * (2 * seed + 1);
+}
 
 u64 random_word(void)
 {
-    static u64 state = 0x2545f4914f6cdd1d;
-
     state ^= state << 13;
     state ^= state >> 7;
     state ^= state << 17;
@@ -57,7 +62,7 @@ void random_instruction(u8 bytes[INSTRUCTION_MAX], unsigned code_size,
     total++;
 }
 
-static u64 random_value(u64 base, unsigned pages)
+u64 random_value(u64 base, unsigned pages)
 {
     static const u64 edges[] = {0, BIT(7), BIT(15), BIT(31), BIT(32), BIT(47), BIT(63)};
     u64 page = base + random_below(pages) * PAGE_SIZE;

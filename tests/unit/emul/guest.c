@@ -13,9 +13,14 @@ static struct guest_page *page_at(u64 linear)
     return linear - WINDOW < GUEST_SIZE ? &guest.pages[(linear - WINDOW) / PAGE_SIZE] : NULL;
 }
 
+static u8 *ram_at(u64 gpa)
+{
+    return gpa < GUEST_SIZE ? guest.frames[gpa / PAGE_SIZE] + gpa % PAGE_SIZE : NULL;
+}
+
 void *guest_at(u64 linear)
 {
-    return guest.ram + page_at(linear)->gpa + linear % PAGE_SIZE;
+    return ram_at(page_at(linear)->gpa + linear % PAGE_SIZE);
 }
 
 void guest_put_code(u64 linear, const void *code, size_t size)
@@ -59,7 +64,7 @@ enum walk_result mmu_translate(struct mmu_cpu *cpu, gva_t gva, unsigned access,
         return WALK_FAULT;
     page->dirty |= access & PF_WRITE && !(access & ACCESS_PEEK);
     translation->gpa = GPA(page->gpa + gva.addr % PAGE_SIZE);
-    translation->host = page->gpa < GUEST_SIZE ? guest.ram + translation->gpa.addr : NULL;
+    translation->host = ram_at(translation->gpa.addr);
     return page->table_not_ram ? WALK_TABLE_NOT_RAM : WALK_OK;
 }
 
@@ -67,7 +72,7 @@ static u8 *ram_within_page(gpa_t gpa, u64 size)
 {
     assert(gpa.addr < GUEST_SIZE && gpa.addr % PAGE_SIZE + size <= PAGE_SIZE);
     guest.pages[gpa.addr / PAGE_SIZE].writes_seen++;
-    return guest.ram + gpa.addr;
+    return ram_at(gpa.addr);
 }
 
 bool mmu_write_physical(struct mmu_cpu *cpu, gpa_t gpa, const void *from, u64 size)
@@ -84,14 +89,24 @@ bool mmu_compare_exchange(struct mmu_cpu *cpu, gpa_t gpa, void *expected, const 
         guest.on_compare_exchange();
     if (memcmp(ram_within_page(gpa, size), expected, size) == 0)
         return mmu_write_physical(cpu, gpa, desired, size);
-    memcpy(expected, guest.ram + gpa.addr, size);
+    memcpy(expected, ram_at(gpa.addr), size);
     return false;
+}
+
+bool mmu_may_be_guarded(const struct mmu_cpu *cpu, gpa_t gpa)
+{
+    (void)cpu;
+    return guest.pages[gpa.addr / PAGE_SIZE].guarded;
+}
+
+bool mmu_is_guarded(struct mmu_cpu *cpu, gpa_t gpa)
+{
+    return mmu_may_be_guarded(cpu, gpa);
 }
 
 bool mmu_trap_write(struct mmu_cpu *cpu, gpa_t gpa)
 {
-    (void)cpu;
-    return guest.pages[gpa.addr / PAGE_SIZE].guarded;
+    return mmu_may_be_guarded(cpu, gpa);
 }
 
 static struct guest *guest_of(struct emul *emul)
@@ -165,6 +180,31 @@ static u64 breakpoint_address(struct emul *emul, unsigned number)
     return guest_of(emul)->breakpoints[number];
 }
 
+static u64 *find_msr(struct emul *emul, u32 msr)
+{
+    switch (msr) {
+    case MSR_STAR:
+        return &guest_of(emul)->star;
+    case MSR_LSTAR:
+        return &guest_of(emul)->lstar;
+    case MSR_SYSCALL_MASK:
+        return &guest_of(emul)->syscall_mask;
+    default:
+        assert(msr == MSR_KERNEL_GS_BASE);
+        return &guest_of(emul)->kernel_gs_base;
+    }
+}
+
+static u64 read_msr(struct emul *emul, u32 msr)
+{
+    return *find_msr(emul, msr);
+}
+
+static void write_msr(struct emul *emul, u32 msr, u64 value)
+{
+    *find_msr(emul, msr) = value;
+}
+
 static bool load_cr3(struct emul *emul, u64 cr3)
 {
     emul->mmu->walker.state.cr3 = cr3;
@@ -190,6 +230,8 @@ void guest_reset(unsigned code_size, u32 disabled)
         .is_intel = is_intel,
         .read_dr7 = read_dr7,
         .breakpoint_address = breakpoint_address,
+        .read_msr = read_msr,
+        .write_msr = write_msr,
         .load_cr3 = load_cr3,
         .task_switched = task_switched,
     };
@@ -197,8 +239,10 @@ void guest_reset(unsigned code_size, u32 disabled)
 
     emul_destroy(&guest.emul);
     memset(&guest, 0, sizeof(guest));
-    for (unsigned i = 0; i < GUEST_PAGES; i++)
+    for (unsigned i = 0; i < GUEST_PAGES; i++) {
         guest.pages[i].gpa = i * PAGE_SIZE;
+        guest.frames[i] = guest.ram + i * PAGE_SIZE;
+    }
     for (unsigned i = SEG_ES; i <= SEG_GS; i++)
         guest.segments[i] = (struct segment){.limit = UINT32_MAX, .attributes = DATA_SEGMENT};
     guest.segments[SEG_CS].attributes = code_size == 8   ? LONG_SEGMENT
@@ -207,6 +251,7 @@ void guest_reset(unsigned code_size, u32 disabled)
     guest.registers = (struct registers){
         .gpr[RSP] = PAGE(GUEST_PAGES) - 256, .rip = WINDOW, .rflags = RFLAGS_FIXED};
     guest.cpu.mmu = &guest.mmu;
+    guest.cpu.hash_tlb = &guest.hash_tlb;
     guest.cpu.walker.state.cr0 = CR0_PE | CR0_PG | CR0_AM;
     guest.cpu.walker.state.efer = code_size == 8 ? EFER_LMA : 0;
     guest.mmu.settings.options.disabled = disabled;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "emul/emul.h"
+#include "mmu/base/hash_tlb.h"
 
 #define GUEST_PAGES 8
 #define GUEST_SIZE  (GUEST_PAGES * PAGE_SIZE)
@@ -28,10 +29,12 @@ struct device_access {
 
 struct guest {
     u8 ram[GUEST_SIZE] ALIGNED(PAGE_SIZE);
+    u8 *frames[GUEST_PAGES]; /* where its RAM is: in `ram`, unless a test moves it */
     struct guest_page pages[GUEST_PAGES];
     struct registers registers;
     struct segment segments[SEGMENT_REGISTERS];
     u64 breakpoints[4];
+    u64 star, lstar, syscall_mask, kernel_gs_base;
     u32 dr7;
     bool intel, task_switched, bad_pdpte;
 
@@ -45,6 +48,7 @@ struct guest {
 
     struct mmu mmu;
     struct mmu_cpu cpu;
+    struct hash_tlb hash_tlb; /* always empty, but it can be flushed */
     struct emul emul;
 };
 

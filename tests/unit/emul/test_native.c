@@ -97,22 +97,6 @@ static void make_case(unsigned code_size, u8 *bytes, struct instruction *instruc
         plant_match(instruction);
 }
 
-static u64 undefined_flags(const struct instruction *instruction)
-{
-    enum operation operation = instruction->operation;
-    bool by_one = instruction->source == OPERAND_IMMEDIATE && instruction->immediate == 1;
-    u64 count = instruction->source == OPERAND_IMMEDIATE ? instruction->immediate
-                                                         : start.registers.gpr[RCX];
-    bool shifts_all_out = (operation == OP_SHL || operation == OP_SHR) && instruction->size < 4 &&
-                          count % 32 >= 8 * (u64)instruction->size;
-
-    if (operation >= OP_ROL && operation <= OP_SAR)
-        return RFLAGS_AF | (by_one ? 0 : RFLAGS_OF) | (shifts_all_out ? RFLAGS_CF : 0);
-    if (operation == OP_IMUL)
-        return RFLAGS_SF | RFLAGS_ZF | RFLAGS_AF | RFLAGS_PF;
-    return alu_tests_bit(operation) ? RFLAGS_OF | RFLAGS_SF | RFLAGS_AF | RFLAGS_PF : 0;
-}
-
 /* An instruction that ends, or ends one repetition, takes the single-step trap. */
 static enum emul_result run_emulator(void)
 {
@@ -154,7 +138,7 @@ static const char *difference(unsigned code_size)
     if (real.rip != guest.registers.rip)
         return "RIP";
     if ((real.rflags ^ guest.registers.rflags) & COMPARED_FLAGS &
-        ~undefined_flags(guest.emul.instruction))
+        ~native_undefined_flags(guest.emul.instruction, &start.registers))
         return "flags";
     return memcmp((void *)WINDOW, guest.ram, WRITABLE_SIZE) != 0 ? "memory" : NULL;
 }
