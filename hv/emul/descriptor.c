@@ -29,6 +29,18 @@ static bool locate(struct emul *emul, u16 selector, u64 *linear)
     return offset + DESCRIPTOR_SIZE - 1 <= table.limit;
 }
 
+void descriptor_unpack(u64 raw, u16 selector, struct segment *segment)
+{
+    *segment = (struct segment){
+        .base = (raw >> 16 & BITS(23, 0)) | (raw >> 32 & BITS(31, 24)),
+        .limit = (u32)((raw & BITS(15, 0)) | (raw >> 32 & BITS(19, 16))),
+        .selector = selector,
+        .attributes = (u16)(raw >> 40 & ~BITS(11, 8)),
+    };
+    if (segment->attributes & SEGMENT_GRANULAR)
+        segment->limit = segment->limit << PAGE_SHIFT | (u32)(PAGE_SIZE - 1);
+}
+
 enum emul_result descriptor_read(struct emul *emul, u16 selector, enum exception_vector invalid,
                                  struct segment *segment)
 {
@@ -38,17 +50,7 @@ enum emul_result descriptor_read(struct emul *emul, u16 selector, enum exception
     if (is_null(selector) || !locate(emul, selector, &linear))
         return emul_raise(emul, invalid, selector_error_code(selector));
     EMUL_TRY(access_open_linear(emul, linear, DESCRIPTOR_SIZE, ACCESS_READ, &access));
-
-    u64 raw = access_load(emul, &access);
-
-    *segment = (struct segment){
-        .base = (raw >> 16 & BITS(23, 0)) | (raw >> 32 & BITS(31, 24)),
-        .limit = (u32)((raw & BITS(15, 0)) | (raw >> 32 & BITS(19, 16))),
-        .selector = selector,
-        .attributes = (u16)(raw >> 40 & ~BITS(11, 8)),
-    };
-    if (segment->attributes & SEGMENT_GRANULAR)
-        segment->limit = segment->limit << PAGE_SHIFT | (u32)(PAGE_SIZE - 1);
+    descriptor_unpack(access_load(emul, &access), selector, segment);
     return EMUL_DONE;
 }
 

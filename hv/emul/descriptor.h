@@ -21,6 +21,7 @@ static inline u32 selector_error_code(u16 selector)
     return selector & ~SELECTOR_RPL;
 }
 
+void descriptor_unpack(u64 raw, u16 selector, struct segment *segment);
 /* Raises `invalid` if the selector is null or beyond its table. */
 enum emul_result descriptor_read(struct emul *emul, u16 selector, enum exception_vector invalid,
                                  struct segment *segment);
