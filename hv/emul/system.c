@@ -35,7 +35,8 @@ static bool open_ram(struct emul *emul, u64 linear, unsigned size, unsigned kind
 {
     u64 last = linear + size - 1;
 
-    return is_canonical(linear) && is_canonical(last) && emul_wrap(emul, last) == last &&
+    return is_canonical(linear) && is_canonical(last) &&
+           emul_wrap(emul, linear | last) == (linear | last) &&
            access_open_linear(emul, linear, size, kind, access) == EMUL_DONE &&
            access->page[0].host && (access->first_size == size || access->page[1].host);
 }
@@ -59,14 +60,17 @@ static bool read_table(struct emul *emul, enum segment_register which, unsigned 
            read_ram(emul, table->base + offset, to, size, ACCESS_READ);
 }
 
-/* Of DPL 0, and with nothing for the processor to write back. */
+/* In the GDT, of DPL 0, and with nothing for the processor to write back. */
 static bool read_kernel_segment(struct emul *emul, u16 selector, struct segment *segment)
 {
     unsigned wanted = SEGMENT_PRESENT | SEGMENT_CODE_DATA | TYPE_ACCESSED;
+    u64 raw;
 
-    return !(selector & SELECTOR_RPL) &&
-           descriptor_read(emul, selector, VECTOR_GP, segment) == EMUL_DONE &&
-           (segment->attributes & (wanted | SEGMENT_DPL)) == wanted;
+    if (!selector || selector & (SELECTOR_LDT | SELECTOR_RPL) ||
+        !read_table(emul, SEG_GDTR, selector, &raw, sizeof raw))
+        return false;
+    descriptor_unpack(raw, selector, segment);
+    return (segment->attributes & (wanted | SEGMENT_DPL)) == wanted;
 }
 
 static bool find_code(struct emul *emul, u16 selector, struct context *to)
@@ -158,7 +162,7 @@ static bool push_frame(struct emul *emul, const u32 *error_code, struct context 
     return true;
 }
 
-bool emul_deliver(struct emul *emul, u8 vector, const u32 *error_code)
+static bool deliver(struct emul *emul, u8 vector, const u32 *error_code)
 {
     unsigned size = 2 * kernel_width(emul);
     struct context to = {.rflags = emul->registers->rflags & ~(RFLAGS_NT | RFLAGS_RF)};
@@ -177,6 +181,18 @@ bool emul_deliver(struct emul *emul, u8 vector, const u32 *error_code)
            find_code(emul, (u16)(gate[0] >> 16), &to) &&
            choose_stack(emul, gate[0] >> 32 & 7, &to) && push_frame(emul, error_code, &to) &&
            transfer(emul, &to);
+}
+
+/* The tables and the stack have the kernel's addresses, even under a 32-bit program. */
+bool emul_deliver(struct emul *emul, u8 vector, const u32 *error_code)
+{
+    u8 interrupted = emul->code_size;
+
+    emul->code_size = (u8)kernel_width(emul);
+    if (deliver(emul, vector, error_code))
+        return true;
+    emul->code_size = interrupted;
+    return false;
 }
 
 /* ---- Instructions ---- */

@@ -10,7 +10,9 @@ struct guest guest;
 
 static struct guest_page *page_at(u64 linear)
 {
-    return linear - WINDOW < GUEST_SIZE ? &guest.pages[(linear - WINDOW) / PAGE_SIZE] : NULL;
+    u64 offset = linear - WINDOW - guest.moved_by;
+
+    return offset < GUEST_SIZE ? &guest.pages[offset / PAGE_SIZE] : NULL;
 }
 
 static u8 *ram_at(u64 gpa)

@@ -31,6 +31,7 @@ struct guest {
     u8 ram[GUEST_SIZE] ALIGNED(PAGE_SIZE);
     u8 *frames[GUEST_PAGES]; /* where its RAM is: in `ram`, unless a test moves it */
     struct guest_page pages[GUEST_PAGES];
+    u64 moved_by; /* the linear addresses of its pages */
     struct registers registers;
     struct segment segments[SEGMENT_REGISTERS];
     u64 breakpoints[4];
