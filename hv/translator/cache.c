@@ -9,6 +9,7 @@
 #define CHUNK      (128 * KIB)
 #define CACHE_SIZE align_up(sizeof(struct cache), PAGE_SIZE)
 #define HOST_JUMP  0xe9
+#define BUCKET_MAX 64
 
 static u8 *first_chunk(struct cache *cache)
 {
@@ -98,6 +99,17 @@ const struct unit *cache_search(const struct cache *cache, u64 rip)
     return unit;
 }
 
+/* A replaced unit stays in its bucket. So the bucket's limit bounds not only a search, but also the
+ * jumps from each such unit to the next, which take nothing from the budget. */
+static bool has_room(struct cache *cache, u64 rip)
+{
+    unsigned units = 0;
+
+    for (const struct unit *unit = newest_in_bucket(cache, rip); unit; unit = unit->next)
+        units++;
+    return units < BUCKET_MAX && ((u64)(cache->end - cache->free) >= UNIT_SIZE_MAX || grow(cache));
+}
+
 static const u8 *note_jump(struct cache *cache, const struct unit *unit)
 {
     cache->jump_rip[code_hash(unit->rip, JUMP_BITS)] = unit->rip;
@@ -113,19 +125,18 @@ static NOINLINE const u8 *translate(struct translator *translator, u64 rip)
 
     if (!code)
         return NULL;
-    if ((u64)(cache->end - cache->free) < UNIT_SIZE_MAX && !grow(cache)) {
+    if (!has_room(cache, rip)) {
         empty(cache);
         translator->emul->counters.cache_flushes++;
     }
 
     const struct unit *unit = (const struct unit *)cache->free;
-    const struct unit *next = newest_in_bucket(cache, rip);
 
     b.translator = translator;
     b.cache = cache;
     b.code_size = cache->code_size;
     b.out.origin = cache->free;
-    unit_build(&b, rip, code, next && next->rip == rip ? next->next : next);
+    unit_build(&b, rip, code, newest_in_bucket(cache, rip));
     cache->buckets[code_hash(rip, BUCKET_BITS)] = (u32)(cache->free - (u8 *)cache);
     append(cache, &b.out);
     translator->emul->counters.units++;

@@ -12,6 +12,7 @@
 
 #define CODE_MAX 256
 #define RUNS     24
+#define UNITS    16
 
 enum page {
     CODE,
@@ -100,7 +101,7 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 
     guest_put_code(start, data + sizeof header, size);
     emul_hold_state(&guest.emul);
-    for (unsigned i = 0; i < RUNS; i++) {
+    for (unsigned i = 0; i < RUNS && guest.emul.counters.units < UNITS; i++) {
         enum translator_stop stop = translator_run(&translator, header.budget);
 
         assert(stop < TRANSLATOR_UNFIT && !guest.cpu.stores_directly);

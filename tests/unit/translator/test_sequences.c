@@ -6,15 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "audit.h"
 #include "draft.h"
 #include "emul/generate.h"
 #include "emul/names.h"
 #include "emul/native.h"
 #include "program.h"
+#include "rig.h"
 #include "trace.h"
-#include "translator/translator.h"
-#include "unit.h"
 
 #define PASSES         3 /* the first finds no unit, and the later ones find them chained */
 #define GUARDED_PAGE   4
@@ -22,7 +20,6 @@
 #define STEPS_REPORTED 16
 
 static u64 seed, programs = 500;
-static struct translator translator;
 static unsigned width, program;
 
 static unsigned position; /* in the trace, as translator_run begins */
@@ -33,13 +30,9 @@ static struct {
     u64 compared, emulated, left;
 } tally;
 
-enum emul_result __real_emul_execute(struct emul *emul);
-enum emul_result __wrap_emul_execute(struct emul *emul);
-
 /* The emulator, and it alone, may differ in the flags that the manuals leave undefined. */
-enum emul_result __wrap_emul_execute(struct emul *emul)
+static void note_emulation(enum emul_result result)
 {
-    enum emul_result result = __real_emul_execute(emul);
     unsigned at = position + translator.ran;
 
     if (at < trace.length) {
@@ -50,7 +43,6 @@ enum emul_result __wrap_emul_execute(struct emul *emul)
             guest.registers.rflags ^= (guest.registers.rflags ^ step[1].registers.rflags) &
                                       native_undefined_flags(&step->instruction, &step->registers);
     }
-    return result;
 }
 
 /* ---- Comparing ---- */
@@ -177,12 +169,10 @@ static void agrees_with_the_processor(void **state)
     width = (uintptr_t)*state;
     memset(&tally, 0, sizeof tally);
     random_seed(seed);
-    translator_destroy(&translator);
-    translator = (struct translator){&guest.emul, .features = {true, true}};
+    rig_emulated = note_emulation;
     if (!trace_prepare(width))
         skip(); /* the kernel has no LDTs */
     draft_prepare(width);
-    audit_watch(&translator);
     for (program = 0; program < programs; program++) {
         program_make(width);
         guest.pages[GUARDED_PAGE].guarded = guest.cpu.new_guards = !random_below(4);
@@ -200,8 +190,8 @@ static void agrees_with_the_processor(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        {"in 64-bit code", agrees_with_the_processor, NULL, NULL, (void *)8},
-        {"in 32-bit code", agrees_with_the_processor, NULL, NULL, (void *)4},
+        {"in 64-bit code", agrees_with_the_processor, rig_start, NULL, (void *)8},
+        {"in 32-bit code", agrees_with_the_processor, rig_start, NULL, (void *)4},
     };
 
     if (argc == 3) {
