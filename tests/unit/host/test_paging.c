@@ -1,6 +1,7 @@
 /* The host's identity map, read back by a walk of its tables. */
 #include <stdlib.h>
 
+#include "fakes/fake_memory.h"
 #include "host/features.h"
 #include "host/paging.h"
 #include "lib/x86.h"
@@ -76,12 +77,62 @@ static void a_thousand_holes_need_no_allocator(void **state)
         assert_int_not_equal(page_size(at + PAGE_SIZE, true), 0);
 }
 
+static void one_small_entry_splits_a_huge_page_and_the_rest_maps_the_same(void **state)
+{
+    const u64 huge = 5000 * GIB, page = huge + 5 * MIB;
+
+    (void)state;
+    paging_map_ram(huge, huge + 2 * GIB);
+
+    u64 *entry = paging_small_entry((void *)page);
+
+    assert_int_equal(page_size(page, true), PAGE_SIZE);
+    assert_int_equal(page_size(page + MIB - 1, true), PAGE_SIZE);
+    assert_int_equal(page_size(page + MIB, true), LARGE_PAGE_SIZE);
+    assert_int_equal(page_size(huge + GIB, true), HUGE_PAGE_SIZE);
+    assert_true(*entry & PTE_WRITABLE && !(*entry & PTE_LARGE)); /* which here would be PAT */
+    *entry &= ~PTE_PRESENT;
+    assert_int_equal(page_size(page, true), 0);
+    assert_int_equal(page_size(page - 1, true), PAGE_SIZE);
+    assert_ptr_equal(paging_small_entry((void *)(page + 1)), entry);
+}
+
+static void the_top_of_the_address_space_gets_empty_entries(void **state)
+{
+    const u64 window = -2 * GIB;
+    u64 *entry = paging_small_entry((void *)window);
+
+    (void)state;
+    assert_int_equal(*entry, 0);
+    assert_ptr_equal(paging_small_entry((void *)(window + PAGE_SIZE)), entry + 1);
+    assert_int_equal(entry[1], 0);
+}
+
+/* The tables set aside for booting must run out first. */
+static void without_memory_for_a_table_a_large_page_stays_whole(void **state)
+{
+    u64 page = 6000 * GIB;
+
+    (void)state;
+    paging_map_ram(page, page + 64 * GIB);
+    assert_non_null(paging_small_entry((void *)page));
+    fake_memory_free = 0;
+    while (paging_small_entry((void *)page))
+        page += LARGE_PAGE_SIZE;
+    assert_in_range(page, 6000 * GIB + 1, 6064 * GIB - 1);
+    assert_true(page_size(page, true) >= LARGE_PAGE_SIZE);
+    assert_non_null(paging_small_entry((void *)(page - LARGE_PAGE_SIZE)));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ram_gets_the_largest_pages_and_no_more),
         cmocka_unit_test(devices_are_uncached_and_must_be_addressable),
         cmocka_unit_test(a_thousand_holes_need_no_allocator),
+        cmocka_unit_test(one_small_entry_splits_a_huge_page_and_the_rest_maps_the_same),
+        cmocka_unit_test(the_top_of_the_address_space_gets_empty_entries),
+        cmocka_unit_test(without_memory_for_a_table_a_large_page_stays_whole),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
