@@ -189,6 +189,37 @@ static void aim_values(const struct instruction *instruction, u64 address)
     }
 }
 
+/* `mov [reg + 8], al`, wherever that is. */
+static void store_through(unsigned reg)
+{
+    const u8 code[] = {(u8)(0x40 | reg / R8), 0x88, 0x44, (u8)(RSP << 3 | reg % R8), 8};
+    const struct instruction store = {.operation = OP_MOV,
+                                      .size = 1,
+                                      .address_size = (u8)width,
+                                      .destination = OPERAND_MEMORY,
+                                      .segment = SEG_DS,
+                                      .base = (u8)reg,
+                                      .index = OPERAND_NONE,
+                                      .displacement = 8};
+
+    if (trace_allows(&store))
+        append(code + (width == 4), sizeof code - (width == 4));
+}
+
+/* Two accesses may share a check, unless what lies between has changed their base register. */
+static void add_between_stores(const struct draft *draft)
+{
+    const struct instruction *instruction = &draft->instruction;
+    const unsigned operands[] = {instruction->destination, instruction->source, RAX, RDX};
+    unsigned operand = PICK(operands), base = operand < OPERAND_MEMORY ? operand % GPRS : RDX;
+
+    aim_register(base);
+    store_through(base);
+    if (trace_allows(instruction))
+        append(draft->bytes, instruction->length);
+    store_through(base);
+}
+
 static void add_instruction(enum operation operation)
 {
     struct draft draft;
@@ -198,6 +229,11 @@ static void add_instruction(enum operation operation)
     draft_make(&draft, operation, random_below(3) ? OPERAND_NONE : last_base);
     if (operation_uses_stack(operation))
         aim_register(operation == OP_LEAVE ? RBP : RSP);
+    if (!has_memory_operand(instruction) && (operation < OP_JCC || operation >= OP_PUSHF) &&
+        !random_below(3)) {
+        add_between_stores(&draft);
+        return;
+    }
     if (has_memory_operand(instruction))
         address = aim_operand(instruction);
     aim_values(instruction, address);
@@ -209,6 +245,9 @@ static void add_instruction(enum operation operation)
         aim_direct_branch(&draft);
     if (trace_allows(instruction))
         append(draft.bytes, instruction->length);
+    if (instruction->destination % GPRS == instruction->base &&
+        instruction->source == OPERAND_MEMORY)
+        store_through(instruction->base);
 }
 
 /* ---- The program ---- */

@@ -242,6 +242,16 @@ TEST(without_memory_nothing_is_translated_or_kept)
     assert_int_equal(GPR(RAX), 1);
 }
 
+TEST(a_check_is_not_shared_once_a_high_byte_of_its_base_has_changed)
+{
+    PUT_CODE(WINDOW, "\x8a\x3b\x8a\x03\xf4"); /* mov bh, [rbx]; mov al, [rbx]; hlt */
+    guest_put(PAGE(2), (u8)(PAGE(3) >> 8), 1);
+    guest_put(PAGE(3), 7, 1);
+    GPR(RBX) = PAGE(2);
+    assert_halts(WINDOW);
+    assert_int_equal(GPR(RAX), 7);
+}
+
 /* ---- What is left to others ---- */
 
 TEST(what_the_processor_lacks_is_never_emitted)
@@ -423,6 +433,8 @@ int main(void)
         cmocka_unit_test_setup(a_cache_that_cannot_grow_is_emptied, rig_start),
         cmocka_unit_test_setup(a_cache_that_fills_its_window_is_emptied, rig_start),
         cmocka_unit_test_setup(without_memory_nothing_is_translated_or_kept, rig_start),
+        cmocka_unit_test_setup(a_check_is_not_shared_once_a_high_byte_of_its_base_has_changed,
+                               rig_start),
         cmocka_unit_test_setup(what_the_processor_lacks_is_never_emitted, rig_start),
         cmocka_unit_test_setup(what_is_not_known_or_not_ram_is_refused, rig_start),
         cmocka_unit_test_setup(address_zero_is_not_mistaken_for_an_empty_slot, rig_start),

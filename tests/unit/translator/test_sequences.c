@@ -175,7 +175,8 @@ static void agrees_with_the_processor(void **state)
     draft_prepare(width);
     for (program = 0; program < programs; program++) {
         program_make(width);
-        guest.pages[GUARDED_PAGE].guarded = guest.cpu.new_guards = !random_below(4);
+        guest.pages[GUARDED_PAGE].guarded = !random_below(4);
+        guest.cpu.new_guards = true;
         emul_hold_state(&guest.emul);
         for (unsigned pass = 0; pass < PASSES; pass++) {
             if (pass == 1 && random_below(2))

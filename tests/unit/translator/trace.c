@@ -38,6 +38,8 @@ bool trace_prepare(unsigned code_size)
     for (unsigned i = 0; i < DATA_SIZE; i++)
         trace_now()->data[i] = (u8)random_word();
     assert_true(native_prepare());
+    for (unsigned i = 0; i < CODE_SIZE / PAGE_SIZE; i++) /* for a run beyond the trace's end */
+        guest.pages[i].read_only = true;
     memset(flat, 0, sizeof flat);
     for (unsigned i = 0; code_size == 4 && i < COUNT_OF(flat); i++) {
         flat[i] = guest.segments[i];
