@@ -22,11 +22,12 @@
 #define UNIT_BYTES        64        /* of guest code */
 #define UNIT_SIZE_MAX     (4 * KIB) /* of its translation */
 
-#define PAGE_SLOTS  256
-#define SLOT_WORDS  (PAGE_SLOTS / 64)
-#define JUMP_BITS   12
-#define BUCKET_BITS 13
-#define HEAT_BITS   7
+#define PAGE_SLOTS    256
+#define SLOT_WORDS    (PAGE_SLOTS / 64)
+#define FRAME_CLASSES 2048
+#define JUMP_BITS     12
+#define BUCKET_BITS   13
+#define HEAT_BITS     7
 
 struct unit {
     u64 rip;
@@ -46,6 +47,7 @@ enum site_kind {
     SITE_ADAPTED, /* likewise, for an access that used to be inline */
     SITE_DECODE,  /* a call-out that has yet to fetch its instruction */
     SITE_DIVIDE_ERROR,
+    SITE_JUMP, /* a return or an indirect jump, whose target was not in the table */
     SITE_KINDS
 };
 
@@ -55,7 +57,8 @@ struct site {
     u16 to_resume; /* likewise: the check to repeat, or the distance of the branch to chain */
     u8 kind;
     u8 undone;     /* the unit's instructions that have not run */
-    u8 lead, size; /* the access is `lead` bytes beyond the address that was checked */
+    u8 lead, size; /* the access is `lead` bytes beyond the address that was checked; a jump pops
+                      `size` */
 };
 
 enum page_use {
@@ -78,6 +81,7 @@ struct page_table {
     u64 guest[PAGE_SLOTS];
     u8 *host[PAGE_SLOTS];
     u64 sets[SLOT_SETS][SLOT_WORDS];
+    u16 frames[FRAME_CLASSES]; /* how many entries lead to host pages of each class */
 };
 
 struct pages {
@@ -86,7 +90,6 @@ struct pages {
     u64 epoch[2]; /* the hash TLB's, when they were last brought up to date */
     u64 regions;  /* a filter like the hash TLB's */
     bool needs_ac;
-    u64 frames[2][16]; /* filters of the host pages that are written, and fetched */
 };
 
 /* How often the instruction at `rip` has had to be emulated for a device or a protected table. */
@@ -104,7 +107,7 @@ struct cache {
     s32 budget;
     u32 flags;        /* as alu_flags, on leaving */
     u64 rflags;       /* all the others */
-    u64 address;      /* whose check has failed */
+    u64 address;      /* whose check has failed, or that was not found */
     u64 segment_base; /* of the segment for a processor's own data: GS, or FS in 32-bit code */
     u64 segment_bar;  /* in 32-bit code: makes every check fail, if that segment has limits */
     u64 zero, held, spilled;

@@ -86,6 +86,9 @@ static void translate_pushf(struct builder *b)
  * canonical address can be found, and the emulator makes the branch to any other. */
 static struct place look_up(struct builder *b, struct place target)
 {
+    const struct instruction *instruction = b->instruction;
+    bool is_simple = instruction->operation != OP_CALL && !instruction->immediate;
+    struct pending_site *pending = unit_add_site(b, is_simple ? SITE_JUMP : SITE_DECODE);
     struct emitter *out = &b->out;
 
     flags_spoil(b);
@@ -95,7 +98,8 @@ static struct place look_up(struct builder *b, struct place target)
     emit_number(out, CODE_HASH_FACTOR, 4);
     emit_shift(out, OP_SHR, 4, SPARE, 32 - JUMP_BITS);
     emit_op(out, sized(HOST_CMP_RM, 8), 8, ADDRESS, at_element(b->cache->jump_rip, SPARE));
-    unit_jump_to(b, IF_NOT_EQUAL, unit_add_site(b, SITE_DECODE));
+    unit_jump_to(b, IF_NOT_EQUAL, pending);
+    pending->site.size = instruction->operation == OP_RET ? (u8)b->code_size : 0;
     return at_element((const void *)b->cache->jump_code, SPARE);
 }
 

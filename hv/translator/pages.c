@@ -1,12 +1,17 @@
 /* The tables through which translated code finds guest pages. They are filled from the hash TLB,
  * and forget whatever it is told to. */
 #include "emul/access.h"
-#include "lib/string.h"
 #include "mmu/base/hash_tlb.h"
 #include "translator/cache.h"
 
+static u16 *frames_like(struct page_table *table, const u8 *host)
+{
+    return &table->frames[(uintptr_t)host / PAGE_SIZE % FRAME_CLASSES];
+}
+
 static void forget(struct page_table *table, unsigned slot)
 {
+    *frames_like(table, table->host[slot]) -= table->sets[SLOTS_LIVE][slot / 64] >> slot % 64 & 1;
     table->guest[slot] = (slot ^ PAGE_SLOTS / 2) * PAGE_SIZE;
     for (unsigned set = 0; set < SLOT_SETS; set++)
         table->sets[set][slot / 64] &= ~BIT(slot % 64);
@@ -23,7 +28,8 @@ static void forget_set(struct pages *pages, enum slot_set set)
     unsigned slot;
 
     for (struct page_table *table = pages->table; table < pages->table + PAGE_USES; table++)
-        for_each_slot(slot, table, set) forget(table, slot);
+        for_each_slot (slot, table, set)
+            forget(table, slot);
 }
 
 void pages_reset(struct pages *pages)
@@ -44,8 +50,9 @@ static void forget_regions(struct pages *pages, u64 regions)
     unsigned slot;
 
     for (struct page_table *table = pages->table; table < pages->table + PAGE_USES; table++)
-        for_each_slot(slot, table, SLOTS_LIVE) if (region_bit(table->guest[slot]) & regions)
-            forget(table, slot);
+        for_each_slot (slot, table, SLOTS_LIVE)
+            if (region_bit(table->guest[slot]) & regions)
+                forget(table, slot);
     pages->regions &= ~regions;
 }
 
@@ -53,7 +60,6 @@ static NOINLINE void follow_flushes(struct pages *pages, struct hash_tlb *tlb)
 {
     if (pages->epoch[1] != tlb->epoch[1]) {
         forget_set(pages, SLOTS_LIVE);
-        memset(pages->frames, 0, sizeof pages->frames);
         pages->regions = 0;
     } else if (pages->epoch[0] != tlb->epoch[0]) {
         forget_set(pages, SLOTS_NOT_GLOBAL);
@@ -83,8 +89,9 @@ static NOINLINE void forget_guarded(struct pages *pages, const struct mmu_cpu *m
     struct page_table *table = &pages->table[PAGES_WRITTEN];
     unsigned slot;
 
-    for_each_slot(slot, table, SLOTS_LIVE) if (mmu_may_be_guarded(mmu, pages->written[slot]))
-        forget(table, slot);
+    for_each_slot (slot, table, SLOTS_LIVE)
+        if (mmu_may_be_guarded(mmu, pages->written[slot]))
+            forget(table, slot);
 }
 
 void pages_begin_stores(struct translator *translator)
@@ -97,13 +104,13 @@ void pages_begin_stores(struct translator *translator)
 static void keep_apart(struct pages *pages, enum page_use use, const u8 *host)
 {
     struct page_table *other = &pages->table[use == PAGES_WRITTEN ? PAGES_FETCHED : PAGES_WRITTEN];
-    u64 frame = (uintptr_t)host / PAGE_SIZE % (64 * COUNT_OF(pages->frames[0]));
     unsigned slot;
 
-    pages->frames[use == PAGES_FETCHED][frame / 64] |= BIT(frame % 64);
-    if (!(pages->frames[use != PAGES_FETCHED][frame / 64] & BIT(frame % 64)))
+    if (likely(!*frames_like(other, host)))
         return;
-    for_each_slot(slot, other, SLOTS_LIVE) if (other->host[slot] == host) forget(other, slot);
+    for_each_slot (slot, other, SLOTS_LIVE)
+        if (other->host[slot] == host)
+            forget(other, slot);
 }
 
 static void insert(struct translator *translator, enum page_use use, u64 page, u8 *host)
@@ -121,6 +128,7 @@ static void insert(struct translator *translator, enum page_use use, u64 page, u
     forget(table, slot);
     table->guest[slot] = page;
     table->host[slot] = host;
+    ++*frames_like(table, host);
     table->sets[SLOTS_LIVE][slot / 64] |= BIT(slot % 64);
     table->sets[SLOTS_NOT_GLOBAL][slot / 64] |= (u64)(!entry || !entry->global) << slot % 64;
     table->sets[SLOTS_NEED_AC][slot / 64] |= (u64)needs_ac << slot % 64;

@@ -1,5 +1,5 @@
 /* Enters translated code, and does what each of its sites asks for. */
-#include "emul/access.h"
+#include "emul/operand.h"
 #include "translator/cache.h"
 
 /* With the budget, this bounds the time of one translator_run. */
@@ -122,6 +122,20 @@ static enum translator_stop at_link(struct translator *translator, const struct 
     return go_on_at(translator, cache_chain(translator, site));
 }
 
+static enum translator_stop at_jump(struct translator *translator, const struct site *site)
+{
+    struct registers *registers = translator->emul->registers;
+
+    if (!is_canonical(translator->cache->address))
+        return at_decode(translator, site);
+    if (site->size)
+        stack_release(translator->emul, RSP, site->size);
+    registers->rip = translator->cache->address;
+    registers->rflags &= ~RFLAGS_RF;
+    count(translator, 1);
+    return TRANSLATOR_GOES_ON;
+}
+
 static enum translator_stop at_divide_error(struct translator *translator, const struct site *site)
 {
     (void)site;
@@ -137,6 +151,7 @@ static enum translator_stop (*const handlers[SITE_KINDS])(struct translator *,
     [SITE_CALL... SITE_ADAPTED] = at_call,
     [SITE_DECODE] = at_decode,
     [SITE_DIVIDE_ERROR] = at_divide_error,
+    [SITE_JUMP] = at_jump,
 };
 
 /* ---- The loop ---- */

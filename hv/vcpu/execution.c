@@ -126,7 +126,9 @@ static enum turn begin_gap(struct vcpu *vcpu, u64 rip)
         return TURN_TRANSLATE;
     execution->gap = 0;
     execution->translating_before = execution->translator.translating_ticks;
-    return !vcpu->counters.needs_guest && hybrid_begin_gap(&execution->hybrid, source) ? TURN_TRANSLATE : TURN_ENTER;
+    return !vcpu->counters.needs_guest && hybrid_begin_gap(&execution->hybrid, source)
+               ? TURN_TRANSLATE
+               : TURN_ENTER;
 }
 
 static void note_saved_exit(struct vcpu *vcpu)

@@ -20,8 +20,8 @@ struct execution {
     bool hides_syscall; /* so that SYSCALL exits, as #UD */
     bool has_fault;     /* the guest is handling a page fault at `fault` */
     gva_t fault;
-    u64 gap;                /* instructions translated since the last exit, real or saved */
-    u64 translating_before; /* `translator.translating_ticks` then */
+    u64 gap;                  /* instructions translated since the last exit, real or saved */
+    u64 translating_before;   /* `translator.translating_ticks` then */
     u64 stepped_at, step_row; /* the count of translated instructions then; steps close together */
     struct translator translator;
     struct hybrid hybrid;
