@@ -288,6 +288,8 @@ TEST(an_unusual_delivery_is_refused)
 #define SWAPGS  "\x0f\x01\xf8"
 #define CLAC    "\x0f\x01\xca"
 #define STAC    "\x0f\x01\xcb"
+#define SGDT    "\x0f\x01\x04\x24" /* to the stack */
+#define SIDT    "\x0f\x01\x0c\x24"
 #define STI     "\xfb"
 
 static void start_in_handler(unsigned code_size)
@@ -421,6 +423,26 @@ TEST(swapgs_exchanges_the_bases_alone)
     assert_refused(start(8), SWAPGS, become_user(LONG_SEGMENT));
 }
 
+TEST(sgdt_and_sidt_store_a_limit_and_a_base_of_the_code_s_width)
+{
+    for (unsigned size = 4; size <= 8; size += 4) {
+        start(size);
+        guest.segments[SEG_IDTR].base = handler();
+        guest_put(OLD_STACK + 2 + size, 0x55, 1);
+        assert_true(execute(SGDT));
+        assert_int_equal(guest_get(OLD_STACK, 2), 0x37);
+        assert_int_equal(guest_get(OLD_STACK + 2, size), GDT);
+        assert_true(execute(SIDT));
+        assert_int_equal(guest_get(OLD_STACK, 2), guest.segments[SEG_IDTR].limit);
+        assert_int_equal(guest_get(OLD_STACK + 2, size), handler());
+        assert_int_equal(guest_get(OLD_STACK + 2 + size, 1), 0x55);
+        assert_int_equal(guest.registers.rip, WINDOW + 8);
+
+        assert_refused((start(size), GPR(RSP) = PAGE(5) - 4), SGDT, guest.pages[5].absent = true);
+        assert_refused(start(size), SIDT, become_user(guest.segments[SEG_CS].attributes));
+    }
+}
+
 TEST(sti_clac_and_stac_change_one_flag)
 {
     start(8);
@@ -454,6 +476,7 @@ int main(void)
         cmocka_unit_test(syscall_saves_and_masks_the_flags_and_keeps_the_stack),
         cmocka_unit_test(sysret_goes_to_a_64_bit_program),
         cmocka_unit_test(swapgs_exchanges_the_bases_alone),
+        cmocka_unit_test(sgdt_and_sidt_store_a_limit_and_a_base_of_the_code_s_width),
         cmocka_unit_test(sti_clac_and_stac_change_one_flag),
     };
 

@@ -118,6 +118,7 @@ static bool same_operand(const struct instruction *ours, unsigned operand, unsig
                          const ZydisDecodedOperand *theirs, unsigned code_size)
 {
     bool unsized = ours->operation == OP_LEA || ours->operation == OP_INVLPG ||
+                   ours->operation == OP_SGDT || ours->operation == OP_SIDT ||
                    ours->operation >= OP_JMP_FAR || ours->operation == OP_MOV_FROM_SEGMENT;
 
     switch (theirs->type) {
