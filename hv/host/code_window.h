@@ -1,6 +1,6 @@
-/* Memory for code that the hypervisor makes. Each core has a window of addresses for it, which only
- * that core uses, and which fit in 32 bits with their sign. A page in a window has no other
- * address, and is never writable and executable at once. */
+/* Memory for code that the hypervisor makes, and for that code's data. Each core has a window of
+ * addresses for it, which only that core uses, and which fit in 32 bits with their sign. A page of
+ * code has no other address, and is never writable and executable at once. */
 #pragma once
 
 #include "lib/types.h"
@@ -8,7 +8,8 @@
 #define CODE_WINDOW_SIZE (8 * MIB)
 
 void *code_window(void);
-/* Puts zeroed pages at `at`, for code or else for data. False if there is no memory. */
+/* Puts memory at `at`, a multiple of 2 MiB: one large page for code, or up to that much of zeroed
+ * data. False if there is none. */
 bool code_window_map(void *at, u64 size, bool for_code);
 /* Undoes one such call. */
 void code_window_unmap(void *at, u64 size);

@@ -123,12 +123,12 @@ void paging_flush_tlb(void)
     cpu_write_cr3(cpu_read_cr3());
 }
 
-u64 *paging_small_entry(const void *page)
+static u64 *entry_at(const void *page, unsigned leaf_level)
 {
     static struct spinlock lock;
     u64 address = (uintptr_t)page, *table = root;
 
-    for (unsigned level = ROOT_LEVEL; table && level > 0; level--) {
+    for (unsigned level = ROOT_LEVEL; table && level > leaf_level; level--) {
         u64 *entry = entry_in(table, level, address);
         bool changes = !*entry || *entry & PTE_LARGE;
 
@@ -138,7 +138,17 @@ u64 *paging_small_entry(const void *page)
         if (changes)
             spin_unlock(&lock);
     }
-    return table ? entry_in(table, 0, address) : NULL;
+    return table ? entry_in(table, leaf_level, address) : NULL;
+}
+
+u64 *paging_small_entry(const void *page)
+{
+    return entry_at(page, 0);
+}
+
+u64 *paging_large_entry(const void *page)
+{
+    return entry_at(page, 1);
 }
 
 void paging_unmap_page(const void *page)

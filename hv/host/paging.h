@@ -18,8 +18,9 @@ void paging_flush_tlb(void);
 volatile void *paging_map_device(u64 address, u64 size);
 const void *paging_map_firmware(u64 address, u64 size);
 
-/* On any core: the entry for that 4 KiB page alone. A larger page is split for good, and goes on
- * mapping the same. NULL if there is no memory for a table. */
+/* On any core: the entry for that 4 KiB, or 2 MiB, alone. A larger page is split for good, and goes
+ * on mapping the same. NULL if there is no memory for a table. */
 u64 *paging_small_entry(const void *page);
+u64 *paging_large_entry(const void *page);
 /* Makes a guard page. Before other cores start. */
 void paging_unmap_page(const void *page);

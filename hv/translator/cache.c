@@ -6,19 +6,20 @@
 #include "lib/string.h"
 #include "translator/builder.h"
 
-#define CHUNK      (128 * KIB)
+/* Translated code is sparse and seldom loops, so small pages would mostly miss the TLB. */
+#define CHUNK      LARGE_PAGE_SIZE
 #define CACHE_SIZE align_up(sizeof(struct cache), PAGE_SIZE)
 #define HOST_JUMP  0xe9
 #define BUCKET_MAX 64
 
 static u8 *first_chunk(struct cache *cache)
 {
-    return (u8 *)cache + CACHE_SIZE;
+    return (u8 *)cache + CHUNK;
 }
 
 static bool grow(struct cache *cache)
 {
-    if ((u64)(cache->end - (u8 *)cache) + CHUNK >= CODE_WINDOW_SIZE ||
+    if ((uintptr_t)cache->end - (uintptr_t)cache == CODE_WINDOW_SIZE ||
         !code_window_map(cache->end, CHUNK, true))
         return false;
     cache->end += CHUNK;
@@ -75,7 +76,7 @@ void translator_destroy(struct translator *translator)
 
     if (!cache)
         return;
-    for (u8 *chunk = first_chunk(cache); chunk < cache->end; chunk += CHUNK)
+    for (u8 *chunk = first_chunk(cache); chunk != cache->end; chunk += CHUNK)
         code_window_unmap(chunk, CHUNK);
     code_window_unmap(cache, CACHE_SIZE);
     translator->cache = NULL;
@@ -178,8 +179,10 @@ const u8 *cache_chain(struct translator *translator, const struct site *site)
     u64 flushes = translator->emul->counters.cache_flushes;
     const u8 *branch = (const u8 *)site - site->to_resume;
     const u8 *code = cache_find(translator, site->rip);
+    u64 start = clock_tsc();
 
     if (code && flushes == translator->emul->counters.cache_flushes)
         code_window_write(branch, &(s32){jump_distance(branch, code)}, sizeof(s32));
+    translator->translating_ticks += clock_tsc() - start;
     return code;
 }

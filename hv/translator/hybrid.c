@@ -103,16 +103,11 @@ static void end_direct_gap(struct hybrid *hybrid, struct hybrid_source *source, 
     source->patience = (u32)(3 * length + 4 * (u64)LEAST_INSTRUCTIONS);
 }
 
-static void end_translated_gap(struct hybrid *hybrid, struct hybrid_source *source, bool exited,
-                               u64 ticks, u64 ran)
+static void settle(struct hybrid *hybrid, struct hybrid_source *source, s64 gain)
 {
     s64 price = (s64)hybrid->exit_price;
-    s64 gain = (s64)(exited ? source->direct : hybrid_ticks(hybrid, ran)) - (s64)ticks;
 
-    if (exited)
-        source->patience =
-            (u32)MAX(source->patience - source->patience / 8, ran + ran / 2 + LEAST_INSTRUCTIONS);
-    source->credit += MAX(exited ? gain : MIN(gain, -price / 8), -price * MOST_LOSS);
+    source->credit += MAX(gain, -price * MOST_LOSS);
     if (source->credit >= price * MOST_CREDIT) {
         source->credit = price * MOST_CREDIT;
         source->untimed = pause_timing(hybrid);
@@ -123,8 +118,19 @@ static void end_translated_gap(struct hybrid *hybrid, struct hybrid_source *sour
     }
 }
 
-/* The stake has paid for translating. A part still counts, for code that is rewritten all the time.
- */
+static void end_translated_gap(struct hybrid *hybrid, struct hybrid_source *source, bool exited,
+                               u64 ticks, u64 ran)
+{
+    if (!exited) {
+        settle(hybrid, source,
+               MIN((s64)hybrid_ticks(hybrid, ran) - (s64)ticks, -(s64)hybrid->exit_price / 8));
+        return;
+    }
+    source->patience =
+        (u32)MAX(source->patience - source->patience / 32, ran + ran / 2 + LEAST_INSTRUCTIONS);
+    settle(hybrid, source, (s64)source->direct - (s64)ticks);
+}
+
 void hybrid_end_gap(struct hybrid *hybrid, enum gap_end end, u64 ran, u64 translating)
 {
     struct hybrid_source *source = hybrid->timed;
@@ -133,9 +139,10 @@ void hybrid_end_gap(struct hybrid *hybrid, enum gap_end end, u64 ran, u64 transl
     hybrid->timed = NULL;
     if (end == GAP_INTERRUPTED)
         return;
-    if (source->translated)
-        end_translated_gap(hybrid, source, end == GAP_EXITED,
-                           ticks - MIN(ticks, translating - translating / 16), ran);
-    else
+    if (!source->translated)
         end_direct_gap(hybrid, source, end == GAP_EXITED, ticks);
+    else if (translating) /* which the stake has paid for, unless it never ends */
+        settle(hybrid, source, -(s64)hybrid->exit_price / 8);
+    else
+        end_translated_gap(hybrid, source, end == GAP_EXITED, ticks, ran);
 }

@@ -17,7 +17,6 @@
 #define STEP_GAP_MAX 128
 
 #define PRICE_TRIALS 8
-#define FAULT_SOURCE 1 /* the key of all gaps that begin with the guest's own page fault */
 
 #define SHADOW_EXITS                                                                               \
     (BIT(EXIT_PAGE_FAULT) | BIT(EXIT_CR3_WRITE) | BIT(EXIT_CR3_READ) | BIT(EXIT_INVLPG) |          \
@@ -115,12 +114,12 @@ static void end_gap(struct execution *execution, enum gap_end end)
                        execution->translator.translating_ticks - execution->translating_before);
 }
 
-/* After the instruction at `rip` has exited, or would have. The guest's counters see no cycle or
- * miss of translated code. */
+/* After the instruction at `rip` has exited, or would have. What follows a page fault depends on
+ * its kind, not its place. The guest's counters see no cycle or miss of translated code. */
 static enum turn begin_gap(struct vcpu *vcpu, u64 rip)
 {
     struct execution *execution = &vcpu->execution;
-    u64 source = takes_page_fault(vcpu) ? FAULT_SOURCE : rip;
+    u64 source = takes_page_fault(vcpu) ? ~(u64)vcpu->cpu.event.error_code : rip;
 
     if (execution->mode != EXECUTION_HYBRID)
         return TURN_TRANSLATE;

@@ -226,7 +226,7 @@ TEST(a_cache_that_fills_its_window_is_emptied)
         assert_int_equal(translator_run(&translator, 0), TRANSLATOR_PAUSED);
         assert_int_equal(GPR(RSP), PAGE(GUEST_PAGES) - 8 * translator.ran);
     }
-    assert_in_range(fake_code_window_mapped, CODE_WINDOW_SIZE * 7 / 8, CODE_WINDOW_SIZE);
+    assert_in_range(fake_code_window_mapped, CODE_WINDOW_SIZE * 3 / 4, CODE_WINDOW_SIZE);
 }
 
 TEST(without_memory_nothing_is_translated_or_kept)
@@ -235,8 +235,8 @@ TEST(without_memory_nothing_is_translated_or_kept)
     for (fake_code_window_limit = 0; rig_run(WINDOW) == TRANSLATOR_UNFIT;) {
         assert_int_equal(fake_code_window_mapped, 0);
         assert_int_equal(GPR(RAX), 0);
-        fake_code_window_limit += 16 * KIB;
-        assert_true(fake_code_window_limit < MIB);
+        fake_code_window_limit += 64 * KIB;
+        assert_true(fake_code_window_limit < 3 * MIB);
     }
     assert_true(fake_code_window_limit > sizeof(struct cache));
     assert_int_equal(GPR(RAX), 1);
