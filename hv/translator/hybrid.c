@@ -1,24 +1,33 @@
-/* While its gaps run directly, a source earns what translating them would probably save. Once that
- * would repay the translation, they are translated, and it earns what they are seen to save against
- * their time before. When its credit runs out they run directly again, and the next try needs twice
- * the evidence. */
+/* While its gaps run directly, a source earns what translating them might save. Once that would
+ * repay the translation, they are translated, and it earns what they are seen to save against their
+ * time before. When its credit runs out they run directly again, and the next try needs twice the
+ * evidence.
+ *
+ * A gap's time says little about how many instructions it has, and translating a long one in vain
+ * is the dearest mistake. So the first try gives up early, and one that goes further must wait
+ * until its translation would be a small part of the source's time. */
 #include "translator/hybrid.h"
 
 #include "emul/snapshot.h"
 #include "host/clock.h"
 
 /* In the times of instructions. */
-#define CALL_OUT_COST      200
-#define TRANSLATION_COST   1000 /* for each guest instruction */
-#define LEAST_INSTRUCTIONS 32
+#define CALL_OUT_COST    200
+#define TRANSLATION_COST 1000 /* for each guest instruction */
+#define LEAST_PATIENCE   96
 
 /* In the prices of an exit. */
 #define FIRST_CREDIT 8
 #define MOST_CREDIT  32
 #define MOST_LOSS    2
 
-#define FAILURES_MAX 10
-#define UNTIMED_MAX  32 /* where the verdict is clear */
+/* How many times over the credit must cover a try's translation. */
+#define FIRST_CAUTION 2
+#define LATER_CAUTION 64
+
+#define FIRST_REACH_PART 10 /* of the instructions that would take as long as an exit */
+#define FAILURES_MAX     10
+#define UNTIMED_MAX      32 /* where the verdict is clear */
 
 u64 hybrid_time_instructions(void)
 {
@@ -78,6 +87,24 @@ static u64 instructions_in(const struct hybrid *hybrid, u64 ticks)
     return ticks * 1000 / hybrid->thousand_price;
 }
 
+static void consider_a_try(const struct hybrid *hybrid, struct hybrid_source *source)
+{
+    u64 price = hybrid->exit_price, tried = source->patience;
+    u64 work = instructions_in(hybrid, source->direct - MIN(source->direct, price));
+    u64 reach =
+        tried ? tried << source->ran_out : instructions_in(hybrid, price) / FIRST_REACH_PART;
+    u64 patience = MAX(MIN(reach, 3 * work + LEAST_PATIENCE), MAX(tried, LEAST_PATIENCE));
+    u64 stake = hybrid_ticks(hybrid, (patience - tried) * TRANSLATION_COST) *
+                (tried ? LATER_CAUTION : FIRST_CAUTION);
+
+    if ((u64)source->credit < stake + (price * FIRST_CREDIT << source->failures))
+        return;
+    source->translated = true;
+    source->failures = (u8)MIN(source->failures + 1, FAILURES_MAX);
+    source->credit = (s64)price * FIRST_CREDIT;
+    source->patience = (u32)patience;
+}
+
 /* Translated code is taken to be half as fast, until it has been tried. */
 static void end_direct_gap(struct hybrid *hybrid, struct hybrid_source *source, bool exited,
                            u64 ticks)
@@ -92,15 +119,7 @@ static void end_direct_gap(struct hybrid *hybrid, struct hybrid_source *source, 
     }
     source->direct = (u32)(source->credit ? (7 * (u64)source->direct + ticks) / 8 : ticks);
     source->credit += gain;
-
-    u64 length = instructions_in(hybrid, (u64)MAX(source->direct - price, 0));
-    u64 stake = hybrid_ticks(hybrid, (length + LEAST_INSTRUCTIONS) * TRANSLATION_COST);
-
-    if ((u64)source->credit < MAX(stake, (u64)price * FIRST_CREDIT) << source->failures)
-        return;
-    source->translated = true;
-    source->credit = price * FIRST_CREDIT;
-    source->patience = (u32)(3 * length + 4 * (u64)LEAST_INSTRUCTIONS);
+    consider_a_try(hybrid, source);
 }
 
 static void settle(struct hybrid *hybrid, struct hybrid_source *source, s64 gain)
@@ -113,21 +132,23 @@ static void settle(struct hybrid *hybrid, struct hybrid_source *source, s64 gain
         source->untimed = pause_timing(hybrid);
         source->failures = 0;
     } else if (source->credit < 0) {
-        *source = (struct hybrid_source){source->key, .untimed = pause_timing(hybrid),
-                                         .failures = (u8)MIN(source->failures + 1, FAILURES_MAX)};
+        source->translated = false;
+        source->credit = 0;
+        source->untimed = pause_timing(hybrid);
     }
 }
 
 static void end_translated_gap(struct hybrid *hybrid, struct hybrid_source *source, bool exited,
                                u64 ticks, u64 ran)
 {
+    source->ran_out = !exited && ran >= source->patience && source->failures;
     if (!exited) {
         settle(hybrid, source,
                MIN((s64)hybrid_ticks(hybrid, ran) - (s64)ticks, -(s64)hybrid->exit_price / 8));
         return;
     }
     source->patience =
-        (u32)MAX(source->patience - source->patience / 32, ran + ran / 2 + LEAST_INSTRUCTIONS);
+        (u32)MAX(source->patience - source->patience / 32, MAX(ran + ran / 2, LEAST_PATIENCE));
     settle(hybrid, source, (s64)source->direct - (s64)ticks);
 }
 

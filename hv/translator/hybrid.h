@@ -16,7 +16,8 @@ struct hybrid_source {
     u32 direct;   /* the usual time of a short gap that runs directly, with its exit */
     u32 patience; /* instructions to run in translated code, before giving up on an exit */
     u8 untimed;   /* gaps to let pass before the next is timed */
-    u8 failures;
+    u8 failures;  /* tries in a row, the present one included, that have not earned full credit */
+    bool ran_out; /* of patience, in the last gap of such a try */
     bool translated;
 };
 
