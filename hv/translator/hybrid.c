@@ -23,7 +23,10 @@
 
 /* How many times over the credit must cover a try's translation. */
 #define FIRST_CAUTION 2
-#define LATER_CAUTION 64
+#define LATER_CAUTION 4 /* and only one gap in many is timed meanwhile */
+
+#define WATCHED_EXITS 48
+#define NAP_EXITS     256 /* and up to as many again */
 
 #define FIRST_REACH_PART 10 /* of the instructions that would take as long as an exit */
 #define FAILURES_MAX     10
@@ -72,8 +75,20 @@ bool hybrid_begin_gap(struct hybrid *hybrid, u64 key)
         hybrid->timed = source;
         hybrid->since = clock_tsc();
     }
+    if (!source->translated)
+        return false;
     hybrid->patience = source->patience;
-    return source->translated;
+    hybrid->idle_exits = 0;
+    return true;
+}
+
+unsigned hybrid_nap(struct hybrid *hybrid)
+{
+    if (likely(++hybrid->idle_exits < WATCHED_EXITS))
+        return 0;
+    hybrid->idle_exits = 0;
+    hybrid->timed = NULL;
+    return NAP_EXITS + code_hash(hybrid->since, 16) % NAP_EXITS;
 }
 
 /* Varies, so that the timed gaps do not keep step with a loop of the guest's. */
@@ -87,7 +102,7 @@ static u64 instructions_in(const struct hybrid *hybrid, u64 ticks)
     return ticks * 1000 / hybrid->thousand_price;
 }
 
-static void consider_a_try(const struct hybrid *hybrid, struct hybrid_source *source)
+static void consider_a_try(struct hybrid *hybrid, struct hybrid_source *source)
 {
     u64 price = hybrid->exit_price, tried = source->patience;
     u64 work = instructions_in(hybrid, source->direct - MIN(source->direct, price));
@@ -97,9 +112,14 @@ static void consider_a_try(const struct hybrid *hybrid, struct hybrid_source *so
     u64 stake = hybrid_ticks(hybrid, (patience - tried) * TRANSLATION_COST) *
                 (tried ? LATER_CAUTION : FIRST_CAUTION);
 
+    if (tried && stake)
+        source->untimed = pause_timing(hybrid);
+    else
+        hybrid->idle_exits = 0;
     if ((u64)source->credit < stake + (price * FIRST_CREDIT << source->failures))
         return;
     source->translated = true;
+    source->untimed = 0;
     source->failures = (u8)MIN(source->failures + 1, FAILURES_MAX);
     source->credit = (s64)price * FIRST_CREDIT;
     source->patience = (u32)patience;

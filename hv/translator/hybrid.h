@@ -25,7 +25,8 @@ struct hybrid {
     u64 exit_price;
     u64 thousand_price; /* of a thousand instructions, each of which waits for the last */
 
-    u32 patience; /* of the gap in hand */
+    u32 patience;   /* of the gap in hand */
+    u32 idle_exits; /* since a gap was translated, or seemed worth it */
     struct hybrid_source *timed;
     u64 since;
     struct hybrid_source sources[1 << HYBRID_SOURCE_BITS];
@@ -47,6 +48,10 @@ bool hybrid_begin_gap(struct hybrid *hybrid, u64 key);
 /* Call only if the gap is `timed`. `ran` instructions were translated code, and `translating` ticks
  * went into making it. */
 void hybrid_end_gap(struct hybrid *hybrid, enum gap_end end, u64 ran, u64 translating);
+
+/* After an exit whose gap is to run directly. Watching costs time too, so where nothing seems worth
+ * translating, this returns a number of exits that need not be shown to the hybrid. */
+unsigned hybrid_nap(struct hybrid *hybrid);
 
 static inline u64 hybrid_ticks(const struct hybrid *hybrid, u64 instructions)
 {

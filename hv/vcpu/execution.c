@@ -81,6 +81,7 @@ void execution_configure(struct vcpu *vcpu)
     execution->mode = vcpu->group->execution;
     if (!execution->can_translate || (execution->mode == EXECUTION_HYBRID && !hybrid_serves))
         execution->mode = EXECUTION_DIRECT;
+    execution->direct_until = execution->mode == EXECUTION_DIRECT ? UINT64_MAX : 0;
     execution->hides_syscall = execution->mode == EXECUTION_TRANSLATED;
     execution->next = execution->hides_syscall ? TURN_TRANSLATE : TURN_ENTER;
     execution->hybrid.timed = NULL;
@@ -295,39 +296,39 @@ static void translate(struct vcpu *vcpu)
 
 /* ---- Direct execution ---- */
 
-static void handle_exit(struct vcpu *vcpu, enum exit_reason reason)
+static void note_program_fault(struct vcpu *vcpu, enum exit_reason reason)
 {
-    struct execution *execution = &vcpu->execution;
-
-    vcpu_dispatch(vcpu, reason);
     if (reason == EXIT_PAGE_FAULT && vcpu->cpu.exit.error_code & PF_USER) {
-        execution->has_fault = takes_page_fault(vcpu);
-        execution->fault = GVA(vcpu->cpu.exit.address);
+        vcpu->execution.has_fault = takes_page_fault(vcpu);
+        vcpu->execution.fault = GVA(vcpu->cpu.exit.address);
     }
 }
 
-/* Of a program's own faults, translated code can save only the one that follows a true fault. */
+/* Of a program's own faults, translated code can save only the one that follows a true fault. The
+ * handler may change the mode. */
 static void enter_hybrid(struct vcpu *vcpu)
 {
     struct execution *execution = &vcpu->execution;
     enum exit_reason reason = vcpu_enter(vcpu, mmu_enter_guest(&vcpu->mmu));
     bool by_program = reason == EXIT_PAGE_FAULT && vcpu->cpu.exit.error_code & PF_USER;
+    bool follows_fault = execution->has_fault && execution->fault.addr == vcpu->cpu.exit.address;
     bool saveable = can_be_saved(vcpu, reason);
     u64 rip = vcpu->cpu.registers.rip;
 
     if (reason == EXIT_INTERRUPT || reason == EXIT_WINDOW)
         end_gap(execution, GAP_INTERRUPTED);
-    else if (by_program)
-        end_gap(execution,
-                saveable && execution->has_fault && execution->fault.addr == vcpu->cpu.exit.address
-                    ? GAP_EXITED
-                    : GAP_LOST);
     else
-        end_gap(execution, saveable ? GAP_EXITED : GAP_LOST);
-    handle_exit(vcpu, reason);
-    execution->next =
-        saveable && (!by_program || execution->has_fault) ? begin_gap(vcpu, rip) : TURN_ENTER;
-    vcpu->emul.counters.cluster_runs += execution->next == TURN_TRANSLATE;
+        end_gap(execution, saveable && (!by_program || follows_fault) ? GAP_EXITED : GAP_LOST);
+    vcpu_dispatch(vcpu, reason);
+    note_program_fault(vcpu, reason);
+    if (execution->mode != EXECUTION_HYBRID)
+        return;
+    if (saveable && (!by_program || execution->has_fault))
+        execution->next = begin_gap(vcpu, rip);
+    if (execution->next == TURN_TRANSLATE)
+        vcpu->emul.counters.cluster_runs++;
+    else
+        execution->direct_until = vcpu->counts.exits + hybrid_nap(&execution->hybrid);
 }
 
 static void hide_syscall(struct vcpu *vcpu, bool hidden)
@@ -376,7 +377,8 @@ static void enter_translated(struct vcpu *vcpu)
         hide_syscall(vcpu, true);
     else if (reason == EXIT_EXCEPTION && vcpu->cpu.exit.number == VECTOR_UD && serve_syscall(vcpu))
         return;
-    handle_exit(vcpu, reason);
+    vcpu_dispatch(vcpu, reason);
+    note_program_fault(vcpu, reason);
 }
 
 NOINLINE void execution_turn(struct vcpu *vcpu)

@@ -14,6 +14,7 @@ enum turn {
 
 struct execution {
     enum execution_mode mode; /* what was asked for, as far as this machine allows */
+    u64 direct_until;         /* a count of exits, before which no turn is execution_turn's */
     bool can_translate;
     enum turn next;
     u32 refused_event;  /* the one that the processor is to deliver in that turn */
@@ -38,7 +39,7 @@ void execution_measure(struct vcpu *vcpu);
 /* Takes on the group's mode. The controls must then be loaded. */
 void execution_configure(struct vcpu *vcpu);
 void execution_add_controls(const struct execution *execution, struct controls *controls);
-/* A turn of the run loop, unless the mode is EXECUTION_DIRECT. */
+/* A turn of the run loop. */
 void execution_turn(struct vcpu *vcpu);
 
 /* ---- call_out.c ---- */

@@ -174,7 +174,7 @@ void vcpu_dispatch(struct vcpu *vcpu, enum exit_reason reason)
 NOINLINE void vcpu_run(struct vcpu *vcpu)
 {
     while (likely(!vcpu_has_requests_or_signals(vcpu)) || prepare_entry(vcpu)) {
-        if (vcpu->execution.mode == EXECUTION_DIRECT)
+        if (likely(vcpu->counts.exits < vcpu->execution.direct_until))
             dispatch(vcpu, run_guest(vcpu, mmu_enter_guest(&vcpu->mmu)));
         else
             execution_turn(vcpu);
