@@ -1,6 +1,7 @@
 /* The hypervisor's own accesses to guest memory: translation, and writes that the shadow sees. */
 #include "lib/string.h"
 #include "mmu/base/bytes.h"
+#include "mmu/base/flush.h"
 #include "mmu/base/hash_tlb.h"
 #include "mmu/mmu.h"
 #include "mmu/shadow/shadow.h"
@@ -19,6 +20,8 @@ static NOINLINE enum walk_result translate_by_walk(struct mmu_cpu *cpu, gva_t gv
             hash_tlb_flush_page(cpu->hash_tlb, gva);
             if (cpu->hardware.shadowed)
                 shadow_invalidate(cpu, gva, false);
+            else
+                flush_page(cpu, gva);
         }
         return result;
     }

@@ -63,8 +63,10 @@ static bool create(struct translator *translator)
 
 bool cache_prepare(struct translator *translator, unsigned code_size)
 {
-    if (!translator->cache && !create(translator))
+    if (!translator->cache && (translator->lacks_memory || !create(translator))) {
+        translator->lacks_memory = true;
         return false;
+    }
     translator->cache->code_size = (u8)code_size;
     empty(translator->cache);
     return true;

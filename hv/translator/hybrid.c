@@ -22,11 +22,13 @@
 #define MOST_LOSS    2
 
 /* How many times over the credit must cover a try's translation. */
-#define FIRST_CAUTION 2
+#define FIRST_CAUTION 4
 #define LATER_CAUTION 4 /* and only one gap in many is timed meanwhile */
 
+#define WATCH_COST    64 /* of one exit, in the times of instructions */
 #define WATCHED_EXITS 48
-#define NAP_EXITS     256 /* and up to as many again */
+#define NEAR_GAPS     1024 /* a try that is further off is not worth watching for */
+#define NAP_EXITS     256  /* and up to as many again */
 
 #define FIRST_REACH_PART 10 /* of the instructions that would take as long as an exit */
 #define FAILURES_MAX     10
@@ -46,6 +48,15 @@ u64 hybrid_time_instructions(void)
         best = MIN(best, ticks);
     }
     return MAX(best, 1);
+}
+
+void hybrid_start(struct hybrid *hybrid, u64 exit_price, u64 thousand_price)
+{
+    hybrid->exit_price = exit_price;
+    hybrid->thousand_price = thousand_price;
+    hybrid->attention = WATCHED_EXITS;
+    hybrid->exits_per_gain =
+        (u32)MIN(exit_price * 1000 / thousand_price / 2 / WATCH_COST, WATCHED_EXITS);
 }
 
 bool hybrid_can_gain(const struct hybrid *hybrid)
@@ -78,15 +89,15 @@ bool hybrid_begin_gap(struct hybrid *hybrid, u64 key)
     if (!source->translated)
         return false;
     hybrid->patience = source->patience;
-    hybrid->idle_exits = 0;
+    hybrid->attention = MIN(hybrid->attention + hybrid->exits_per_gain, WATCHED_EXITS);
     return true;
 }
 
 unsigned hybrid_nap(struct hybrid *hybrid)
 {
-    if (likely(++hybrid->idle_exits < WATCHED_EXITS))
+    if (likely(hybrid->attention--))
         return 0;
-    hybrid->idle_exits = 0;
+    hybrid->attention = WATCHED_EXITS;
     hybrid->timed = NULL;
     return NAP_EXITS + code_hash(hybrid->since, 16) % NAP_EXITS;
 }
@@ -102,27 +113,28 @@ static u64 instructions_in(const struct hybrid *hybrid, u64 ticks)
     return ticks * 1000 / hybrid->thousand_price;
 }
 
-static void consider_a_try(struct hybrid *hybrid, struct hybrid_source *source)
+static void consider_a_try(struct hybrid *hybrid, struct hybrid_source *source, u64 gain)
 {
     u64 price = hybrid->exit_price, tried = source->patience;
     u64 work = instructions_in(hybrid, source->direct - MIN(source->direct, price));
     u64 reach =
         tried ? tried << source->ran_out : instructions_in(hybrid, price) / FIRST_REACH_PART;
     u64 patience = MAX(MIN(reach, 3 * work + LEAST_PATIENCE), MAX(tried, LEAST_PATIENCE));
-    u64 stake = hybrid_ticks(hybrid, (patience - tried) * TRANSLATION_COST) *
-                (tried ? LATER_CAUTION : FIRST_CAUTION);
+    u64 needed = hybrid_ticks(hybrid, (patience - tried) * TRANSLATION_COST) *
+                     (tried ? LATER_CAUTION : FIRST_CAUTION) +
+                 (price * FIRST_CREDIT << source->failures);
 
-    if (tried && stake)
+    if ((u64)source->credit >= needed) {
+        source->translated = true;
+        source->failures = (u8)MIN(source->failures + 1, FAILURES_MAX);
+        source->credit = (s64)price * FIRST_CREDIT;
+        source->patience = (u32)patience;
+        source->direct_at_try = source->direct;
+    } else if ((tried && patience > tried) || needed - (u64)source->credit > NEAR_GAPS * gain) {
         source->untimed = pause_timing(hybrid);
-    else
-        hybrid->idle_exits = 0;
-    if ((u64)source->credit < stake + (price * FIRST_CREDIT << source->failures))
-        return;
-    source->translated = true;
-    source->untimed = 0;
-    source->failures = (u8)MIN(source->failures + 1, FAILURES_MAX);
-    source->credit = (s64)price * FIRST_CREDIT;
-    source->patience = (u32)patience;
+    } else {
+        hybrid->attention = MIN(hybrid->attention + hybrid->exits_per_gain / 2, WATCHED_EXITS);
+    }
 }
 
 /* Translated code is taken to be half as fast, until it has been tried. */
@@ -139,7 +151,15 @@ static void end_direct_gap(struct hybrid *hybrid, struct hybrid_source *source, 
     }
     source->direct = (u32)(source->credit ? (7 * (u64)source->direct + ticks) / 8 : ticks);
     source->credit += gain;
-    consider_a_try(hybrid, source);
+    /* One instruction may serve several callers. Shorter gaps than at the last try are news. */
+    if (source->direct + price / 8 < source->direct_at_try) {
+        source->ran_out = false;
+        source->failures = 0;
+    } else if ((s64)ticks + price / 8 < source->direct_at_try) {
+        hybrid->attention = WATCHED_EXITS;
+        return;
+    }
+    consider_a_try(hybrid, source, (u64)gain);
 }
 
 static void settle(struct hybrid *hybrid, struct hybrid_source *source, s64 gain)

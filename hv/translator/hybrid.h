@@ -12,8 +12,9 @@
 
 struct hybrid_source {
     u64 key;
-    s64 credit;   /* what translating its gaps has saved, or would have */
-    u32 direct;   /* the usual time of a short gap that runs directly, with its exit */
+    s64 credit; /* what translating its gaps has saved, or would have */
+    u32 direct; /* the usual time of a short gap that runs directly, with its exit */
+    u32 direct_at_try;
     u32 patience; /* instructions to run in translated code, before giving up on an exit */
     u8 untimed;   /* gaps to let pass before the next is timed */
     u8 failures;  /* tries in a row, the present one included, that have not earned full credit */
@@ -25,8 +26,9 @@ struct hybrid {
     u64 exit_price;
     u64 thousand_price; /* of a thousand instructions, each of which waits for the last */
 
-    u32 patience;   /* of the gap in hand */
-    u32 idle_exits; /* since a gap was translated, or seemed worth it */
+    u32 patience;       /* of the gap in hand */
+    u32 attention;      /* exits to watch before a nap */
+    u32 exits_per_gain; /* how many one translated gap pays for */
     struct hybrid_source *timed;
     u64 since;
     struct hybrid_source sources[1 << HYBRID_SOURCE_BITS];
@@ -40,6 +42,8 @@ enum gap_end {
 
 /* Measures `thousand_price` on this core. */
 u64 hybrid_time_instructions(void);
+/* On a zeroed hybrid. */
+void hybrid_start(struct hybrid *hybrid, u64 exit_price, u64 thousand_price);
 /* False if an exit costs less than the call-out that would replace it. */
 bool hybrid_can_gain(const struct hybrid *hybrid);
 

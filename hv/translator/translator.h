@@ -34,6 +34,7 @@ struct translator {
     enum emul_result failure;
 
     u64 translating_ticks; /* of the TSC; it only grows */
+    bool lacks_memory;     /* for a cache, so it does not ask again until this is cleared */
     struct cache *cache;   /* made when it is first needed */
 };
 

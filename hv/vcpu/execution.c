@@ -45,26 +45,31 @@ bool execution_check(enum execution_mode mode, struct error *error)
 /* An open interrupt window ends an entry before the guest's first instruction. */
 void execution_measure(struct vcpu *vcpu)
 {
-    struct hybrid *hybrid = &vcpu->execution.hybrid;
+    u64 price = UINT32_MAX;
     u32 features = host_common_cpuid(LEAF_FEATURES, 0).ecx;
+    enum exit_reason reason = EXIT_WINDOW;
 
     vcpu->execution.translator = (struct translator){
         &vcpu->emul, .features = {features & ECX_POPCNT, features & ECX_CMPXCHG16B}};
     vcpu->execution.can_translate = can_translate();
-    hybrid->thousand_price = hybrid_time_instructions();
-    hybrid->exit_price = UINT64_MAX;
     vcpu->cpu.registers.rflags |= RFLAGS_IF;
     vcpu->cpu.windows = WINDOW_INTERRUPT;
     vendor.load_windows(&vcpu->cpu);
-    for (unsigned i = 0; i < PRICE_TRIALS; i++) {
+    for (unsigned i = 0; i < PRICE_TRIALS && reason >= EXIT_INTERRUPT && reason <= EXIT_WINDOW;
+         i++) {
+        unsigned duties = mmu_enter_guest(&vcpu->mmu);
         u64 start = clock_tsc();
 
-        vendor.run(&vcpu->cpu, 0);
+        reason = vendor.run(&vcpu->cpu, duties);
 
         u64 ticks = clock_tsc() - start;
 
-        hybrid->exit_price = MIN(hybrid->exit_price, ticks);
+        mmu_leave_guest(&vcpu->mmu);
+        price = MIN(price, ticks);
     }
+    hybrid_start(&vcpu->execution.hybrid, price, hybrid_time_instructions());
+    if (reason == EXIT_ENTRY_FAILED || reason == EXIT_MACHINE_CHECK)
+        vcpu_handle_exit(vcpu, reason);
     vcpu->cpu.registers.rflags &= ~RFLAGS_IF;
     handle_window(vcpu);
     execution_configure(vcpu);
@@ -77,13 +82,17 @@ void execution_configure(struct vcpu *vcpu)
     struct execution *execution = &vcpu->execution;
     bool hybrid_serves = hybrid_can_gain(&execution->hybrid) && !isolation.on &&
                          mmu_uses(&vcpu->mmu.mmu->settings.options, MMU_CLUSTERS);
+    enum execution_mode mode = vcpu->group->execution;
 
-    execution->mode = vcpu->group->execution;
-    if (!execution->can_translate || (execution->mode == EXECUTION_HYBRID && !hybrid_serves))
-        execution->mode = EXECUTION_DIRECT;
-    execution->direct_until = execution->mode == EXECUTION_DIRECT ? UINT64_MAX : 0;
-    execution->hides_syscall = execution->mode == EXECUTION_TRANSLATED;
-    execution->next = execution->hides_syscall ? TURN_TRANSLATE : TURN_ENTER;
+    if (!execution->can_translate || (mode == EXECUTION_HYBRID && !hybrid_serves))
+        mode = EXECUTION_DIRECT;
+    if (mode != execution->mode) { /* a switch must not undo a turn that is half done */
+        execution->hides_syscall = mode == EXECUTION_TRANSLATED;
+        execution->next = execution->hides_syscall ? TURN_TRANSLATE : TURN_ENTER;
+    }
+    execution->mode = mode;
+    execution->direct_until = mode == EXECUTION_DIRECT ? UINT64_MAX : 0;
+    execution->translator.lacks_memory = false;
     execution->hybrid.timed = NULL;
 }
 
@@ -168,17 +177,13 @@ static enum turn return_from_kernel(struct vcpu *vcpu)
 }
 
 /* A step would show in what these do, or would not end with them. */
-static enum turn leave_to_processor(struct vcpu *vcpu, const struct instruction *instruction)
+static bool can_be_stepped(const struct instruction *instruction)
 {
     enum operation operation = instruction->operation;
 
-    if (operation == OP_IRET)
-        return return_from_kernel(vcpu);
-    return operation == OP_MOV_TO_DR || operation == OP_MOV_FROM_DR || operation == OP_SYSCALL ||
-                   operation == OP_SYSRET || (operation >= OP_INT && operation <= OP_POPF) ||
-                   instruction->delays_traps
-               ? TURN_ENTER
-               : TURN_STEP;
+    return operation != OP_MOV_TO_DR && operation != OP_MOV_FROM_DR && operation != OP_SYSCALL &&
+           operation != OP_SYSRET && operation != OP_PUSHF &&
+           (operation < OP_INT || operation > OP_POPF) && !instruction->delays_traps;
 }
 
 /* The hybrid leaves to a nested vCPU's processor what costs no exit there, and a flush here. */
@@ -190,7 +195,8 @@ static enum turn call_out(struct vcpu *vcpu)
 
     if (reason == EXIT_UNKNOWN) {
         if (!call_out_execute(vcpu))
-            return leave_to_processor(vcpu, vcpu->emul.instruction);
+            return vcpu->emul.instruction->operation == OP_IRET ? return_from_kernel(vcpu)
+                                                                : TURN_STEP;
     } else if (saved || vcpu->execution.mode == EXECUTION_TRANSLATED ||
                !((SHADOW_EXITS | BIT(EXIT_HLT)) & BIT(reason))) {
         if (saved)
@@ -360,7 +366,8 @@ static bool is_worth_a_step(struct vcpu *vcpu)
 
     execution->step_row = now - execution->stepped_at <= STEP_GAP_MAX ? execution->step_row + 1 : 0;
     execution->stepped_at = now;
-    return execution->step_row < STEP_ROW_MAX;
+    return execution->step_row < STEP_ROW_MAX &&
+           (emul_decode(&vcpu->emul) != EMUL_DONE || can_be_stepped(vcpu->emul.instruction));
 }
 
 static void enter_translated(struct vcpu *vcpu)

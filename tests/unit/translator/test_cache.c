@@ -236,6 +236,7 @@ TEST(without_memory_nothing_is_translated_or_kept)
         assert_int_equal(fake_code_window_mapped, 0);
         assert_int_equal(GPR(RAX), 0);
         fake_code_window_limit += 64 * KIB;
+        translator.lacks_memory = false;
         assert_true(fake_code_window_limit < 3 * MIB);
     }
     assert_true(fake_code_window_limit > sizeof(struct cache));

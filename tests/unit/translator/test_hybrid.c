@@ -29,7 +29,8 @@ u64 fake_cores_tsc(void)
 static int start(void **state)
 {
     (void)state;
-    hybrid = (struct hybrid){.exit_price = EXIT_PRICE, .thousand_price = 1000};
+    hybrid = (struct hybrid){0};
+    hybrid_start(&hybrid, EXIT_PRICE, 1000);
     return 0;
 }
 
