@@ -110,6 +110,13 @@ static bool may_touch(u64 address, u64 reach)
             !is_near(address, CODE_START, CODE_SIZE, reach));
 }
 
+/* Whether an access that wraps round a segment of 4 GiB faults is up to the processor (SDM vol. 3,
+ * "Limit Checking"). */
+static bool may_wrap(enum segment_register segment, u64 address, u64 reach)
+{
+    return width == 4 && (u32)(address - guest.segments[segment].base + reach) < 2 * reach;
+}
+
 static bool is_data(u64 address, u64 reach)
 {
     return address - (DATA_START + reach) < DATA_SIZE - 2 * reach;
@@ -124,6 +131,7 @@ static bool allows_string(const struct instruction *instruction, const u64 *gpr)
     u64 from = linear(instruction->segment, gpr[RSI] & mask), to = gpr[RDI] & mask;
 
     return count <= REPEATS_MOST && may_touch(from, reach) && may_touch(to, reach) &&
+           !may_wrap(instruction->segment, from, reach) &&
            !(instruction->repeat && width == 8 && instruction->address_size == 4) &&
            (instruction->operation != OP_MOVS || is_data(to, reach) ||
             (is_data(from, reach) && instruction->segment < SEG_FS));
@@ -154,7 +162,8 @@ static bool allows_operand(const struct instruction *instruction)
 
     if (instruction->operation == OP_POP && instruction->base == RSP)
         return is_data(address, 16);
-    return may_touch(address, 16) && (instruction->size != 16 || is_canonical(address)) &&
+    return may_touch(address, 16) && !may_wrap(instruction->segment, address, 16) &&
+           (instruction->size != 16 || is_canonical(address)) &&
            !(instruction->lock && address % CACHE_LINE + instruction->size > CACHE_LINE);
 }
 
