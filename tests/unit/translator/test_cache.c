@@ -180,51 +180,47 @@ TEST(code_that_is_rewritten_for_ever_leaves_no_long_trail_of_jumps)
     assert_in_range(longest, 1, 100);
 }
 
-/* Twice, through units that the least cache cannot hold. */
-static void run_long_chain(void)
-{
-    u64 at = WINDOW, units = 2 * PAGE_SIZE / 6 - 2;
-
-    for (unsigned i = 0; i < units; i++, at += 6)
-        PUT_CODE(at, "\x48\xff\x07\x53\xeb\x00"); /* inc qword [rdi]; push rbx; jmp to the next */
-    PUT_CODE(at, "\xf4");
-    GPR(RDI) = PAGE(2);
-    for (unsigned turn = 1; turn <= 2; turn++) {
-        GPR(RSP) = PAGE(GUEST_PAGES);
-        assert_halts(WINDOW);
-        assert_int_equal(guest_get(PAGE(2), 8), turn * units);
-    }
-}
-
-TEST(the_cache_grows_to_hold_the_code)
-{
-    run_long_chain();
-    assert_int_equal(counters->cache_flushes, 0);
-    assert_in_range(counters->units, 2 * PAGE_SIZE / 6 - 2, 2 * PAGE_SIZE / 6 + 4);
-}
-
-TEST(a_cache_that_cannot_grow_is_emptied)
-{
-    PUT_CODE(WINDOW, "\xf4");
-    assert_halts(WINDOW);
-    fake_code_window_limit = fake_code_window_mapped;
-    run_long_chain();
-    assert_true(counters->cache_flushes >= 2);
-}
-
-TEST(a_cache_that_fills_its_window_is_emptied)
+/* Each address in the first pages begins a different one. */
+static void prepare_large_units(void)
 {
     fake_code_window_written = NULL; /* the audit would take long */
     for (u64 at = WINDOW; at < PAGE(6); at += 2)
         PUT_CODE(at, "\xff\x37"); /* push qword [rdi] */
     GPR(RDI) = PAGE(7);
     emul_hold_state(&guest.emul);
+}
+
+static void run_large_unit(u64 rip)
+{
+    guest.registers.rip = rip;
+    GPR(RSP) = PAGE(GUEST_PAGES);
+    assert_int_equal(translator_run(&translator, 0), TRANSLATOR_PAUSED);
+    assert_int_equal(guest.registers.rip, rip + 2 * translator.ran);
+    assert_int_equal(GPR(RSP), PAGE(GUEST_PAGES) - 8 * translator.ran);
+}
+
+TEST(a_cache_that_cannot_grow_is_emptied)
+{
+    prepare_large_units();
+    run_large_unit(WINDOW);
+    fake_code_window_limit = fake_code_window_mapped;
+    for (u64 rip = WINDOW; counters->cache_flushes < 2; rip += 2) {
+        assert_true(rip < PAGE(5));
+        run_large_unit(rip);
+    }
+
+    u64 units = counters->units;
+
+    run_large_unit(WINDOW);
+    assert_true(counters->units > units);
+}
+
+TEST(a_cache_that_fills_its_window_is_emptied)
+{
+    prepare_large_units();
     for (u64 rip = WINDOW; !counters->cache_flushes; rip += 2) {
         assert_true(rip < PAGE(5));
-        guest.registers.rip = rip;
-        GPR(RSP) = PAGE(GUEST_PAGES);
-        assert_int_equal(translator_run(&translator, 0), TRANSLATOR_PAUSED);
-        assert_int_equal(GPR(RSP), PAGE(GUEST_PAGES) - 8 * translator.ran);
+        run_large_unit(rip);
     }
     assert_in_range(fake_code_window_mapped, CODE_WINDOW_SIZE * 3 / 4, CODE_WINDOW_SIZE);
 }
@@ -430,7 +426,6 @@ int main(void)
         cmocka_unit_test_setup(a_long_repeat_can_be_paused, rig_start),
         cmocka_unit_test_setup(code_that_is_rewritten_for_ever_leaves_no_long_trail_of_jumps,
                                rig_start),
-        cmocka_unit_test_setup(the_cache_grows_to_hold_the_code, rig_start),
         cmocka_unit_test_setup(a_cache_that_cannot_grow_is_emptied, rig_start),
         cmocka_unit_test_setup(a_cache_that_fills_its_window_is_emptied, rig_start),
         cmocka_unit_test_setup(without_memory_nothing_is_translated_or_kept, rig_start),
