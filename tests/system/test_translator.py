@@ -7,7 +7,6 @@ import nano
 import walk_study
 from penumbra import guest
 
-
 LAB = ("lab-vmx", "lab-svm")
 TABLE_BOUND = "forkwait forkexec pagefault cow mprotect ctxswitch"
 LEAST_SHARE = 0.9
@@ -20,7 +19,9 @@ def translated(session, vm=None):
 @pytest.mark.parametrize(
     ("machine", "paging"),
     harness.cases(
-        (*harness.MACHINES, *LAB), nano.PAGINGS, quick=[("bochs-vmx", "flip"), ("bochs-svm", "flip")]
+        (*harness.MACHINES, *LAB),
+        nano.PAGINGS,
+        quick=[("bochs-vmx", "flip"), ("bochs-svm", "flip")],
     ),
 )
 def test_every_check_of_nano_passes_translated(machine, paging):
