@@ -5,6 +5,7 @@
 #pragma once
 
 #include "emul/emul.h"
+#include "translator/options.h"
 
 /* Why translator_run has returned. In each case the registers are exact. */
 enum translator_stop {
@@ -20,7 +21,12 @@ enum translator_stop {
 /* What the processor has. Translated code must never raise #UD. */
 struct translator_features {
     bool popcnt, cmpxchg16b;
+    bool usable;
 };
+
+struct translator_features translator_probe(void);
+/* Refuses EXECUTION_TRANSLATED on the few processors that cannot run it safely. */
+bool translator_allows(enum execution_mode mode, struct error *error);
 
 struct cache;
 

@@ -1,8 +1,6 @@
 /* The turns of a vCPU that may translate: a slice of translated code, or an entry into the guest.
  * Between two turns the run loop serves requests and offers events, as it does between exits. */
-#include "host/host.h"
 #include "host/isolation.h"
-#include "mmu/nested/errata.h"
 #include "vcpu/handlers.h"
 #include "vcpu/instruction.h"
 #include "vcpu/step.h"
@@ -10,11 +8,6 @@
 /* In guest instructions. Interrupts, switches and other vCPUs' guards wait for a slice at most. */
 #define SLICE       2048
 #define CALL_WEIGHT 32
-
-/* A step costs an exit. After a row of them with little between, as in vector code, the processor
- * keeps the guest until it exits for some other reason. */
-#define STEP_ROW_MAX 32
-#define STEP_GAP_MAX 128
 
 #define PRICE_TRIALS 8
 
@@ -25,33 +18,13 @@
     (BIT(EXIT_NESTED_FAULT) | BIT(EXIT_CR_WRITE) | BIT(EXIT_IO) | BIT(EXIT_MSR_READ) |             \
      BIT(EXIT_MSR_WRITE) | BIT(EXIT_CPUID))
 
-/* The code window splits pages that other cores are using, which AMD's family 10h cannot bear. */
-static bool can_translate(void)
-{
-    struct cpuid more = host_common_cpuid(LEAF_EXT_FEATURES, 0);
-
-    return more.ecx & ECX_LAHF && more.edx & EDX_NX &&
-           !(more.ecx & ECX_SVM && errata_tlb_multimatch(guest_features.signature));
-}
-
-bool execution_check(enum execution_mode mode, struct error *error)
-{
-    return mode != EXECUTION_TRANSLATED || can_translate() ||
-           fail(error, "unsupported",
-                "the translator needs LAHF and no-execute pages, and cannot run on AMD's family "
-                "10h; use `execution = direct`");
-}
-
 /* An open interrupt window ends an entry before the guest's first instruction. */
 void execution_measure(struct vcpu *vcpu)
 {
     u64 price = UINT32_MAX;
-    u32 features = host_common_cpuid(LEAF_FEATURES, 0).ecx;
     enum exit_reason reason = EXIT_WINDOW;
 
-    vcpu->execution.translator = (struct translator){
-        &vcpu->emul, .features = {features & ECX_POPCNT, features & ECX_CMPXCHG16B}};
-    vcpu->execution.can_translate = can_translate();
+    vcpu->execution.translator = (struct translator){&vcpu->emul, .features = translator_probe()};
     vcpu->cpu.registers.rflags |= RFLAGS_IF;
     vcpu->cpu.windows = WINDOW_INTERRUPT;
     vendor.load_windows(&vcpu->cpu);
@@ -84,7 +57,7 @@ void execution_configure(struct vcpu *vcpu)
                          mmu_uses(&vcpu->mmu.mmu->settings.options, MMU_CLUSTERS);
     enum execution_mode mode = vcpu->group->execution;
 
-    if (!execution->can_translate || (mode == EXECUTION_HYBRID && !hybrid_serves))
+    if (!execution->translator.features.usable || (mode == EXECUTION_HYBRID && !hybrid_serves))
         mode = EXECUTION_DIRECT;
     if (mode != execution->mode) { /* a switch must not undo a turn that is half done */
         execution->hides_syscall = mode == EXECUTION_TRANSLATED;
@@ -176,25 +149,44 @@ static enum turn return_from_kernel(struct vcpu *vcpu)
     return TURN_ENTER;
 }
 
-/* A step would show in what these do, or would not end with them. */
-static bool can_be_stepped(const struct instruction *instruction)
+static void read_tsc(struct vcpu *vcpu, bool with_number)
 {
-    enum operation operation = instruction->operation;
+    u64 *gpr = vcpu->cpu.registers.gpr;
 
-    return operation != OP_MOV_TO_DR && operation != OP_MOV_FROM_DR && operation != OP_SYSCALL &&
-           operation != OP_SYSRET && operation != OP_PUSHF &&
-           (operation < OP_INT || operation > OP_POPF) && !instruction->delays_traps;
+    if (with_number) /* RDTSCP waits for what came before */
+        __asm__ volatile("rdtscp" : "=c"(gpr[RCX]) : : "rax", "rdx");
+
+    u64 tsc = vcpu_tsc(vcpu);
+
+    gpr[RAX] = (u32)tsc;
+    gpr[RDX] = tsc >> 32;
+    emul_skip(&vcpu->emul);
+}
+
+/* One that never exits. False: the processor must. */
+static bool execute_privileged(struct vcpu *vcpu)
+{
+    enum operation operation = vcpu->emul.instruction->operation;
+    bool opens = operation == OP_STI && !(vcpu->cpu.registers.rflags & RFLAGS_IF);
+
+    if (operation == OP_RDTSC || (operation == OP_RDTSCP && guest_features.tsc_aux))
+        read_tsc(vcpu, operation == OP_RDTSCP);
+    else if (!emul_execute_system(&vcpu->emul))
+        return false;
+    vcpu_count_instructions(vcpu, 1);
+    vcpu->cpu.blocking = (vcpu->cpu.blocking & ~INTERRUPT_SHADOW) | (opens ? BLOCKED_BY_STI : 0);
+    return true;
 }
 
 /* The hybrid leaves to a nested vCPU's processor what costs no exit there, and a flush here. */
 static enum turn call_out(struct vcpu *vcpu)
 {
-    enum exit_reason reason = call_out_as_exit(vcpu);
+    enum exit_reason reason = handover_describe(&vcpu->cpu.exit, &vcpu->emul);
     bool saved = can_be_saved(vcpu, reason);
     u64 rip = vcpu->cpu.registers.rip;
 
     if (reason == EXIT_UNKNOWN) {
-        if (!call_out_execute(vcpu))
+        if (!execute_privileged(vcpu))
             return vcpu->emul.instruction->operation == OP_IRET ? return_from_kernel(vcpu)
                                                                 : TURN_STEP;
     } else if (saved || vcpu->execution.mode == EXECUTION_TRANSLATED ||
@@ -352,30 +344,20 @@ static bool serve_syscall(struct vcpu *vcpu)
     if (!instruction ||
         (instruction->operation != OP_SYSCALL && instruction->operation != OP_SYSRET))
         return !instruction && vcpu->cpu.event.info;
-    if (!call_out_execute(vcpu)) {
+    if (!execute_privileged(vcpu)) {
         hide_syscall(vcpu, false);
         vcpu->execution.next = TURN_ENTER;
     }
     return true;
 }
 
-static bool is_worth_a_step(struct vcpu *vcpu)
-{
-    struct execution *execution = &vcpu->execution;
-    u64 now = vcpu->emul.counters.cluster_instructions;
-
-    execution->step_row = now - execution->stepped_at <= STEP_GAP_MAX ? execution->step_row + 1 : 0;
-    execution->stepped_at = now;
-    return execution->step_row < STEP_ROW_MAX &&
-           (emul_decode(&vcpu->emul) != EMUL_DONE || can_be_stepped(vcpu->emul.instruction));
-}
-
 static void enter_translated(struct vcpu *vcpu)
 {
     struct execution *execution = &vcpu->execution;
-    enum exit_reason reason = execution->next == TURN_STEP && is_worth_a_step(vcpu)
-                                  ? step_instruction(vcpu)
-                                  : vcpu_enter(vcpu, mmu_enter_guest(&vcpu->mmu));
+    enum exit_reason reason =
+        execution->next == TURN_STEP && handover_should_step(&execution->steps, &vcpu->emul)
+            ? step_instruction(vcpu)
+            : vcpu_enter(vcpu, mmu_enter_guest(&vcpu->mmu));
 
     execution->next = TURN_TRANSLATE;
     execution->refused_event = 0;

@@ -127,7 +127,7 @@ static bool create_vcpus(struct vm *vm, struct error *error)
     vm->group.name = vm->config->name;
     vm->group.sampler = &vm->sampler;
     vm->group.execution = vm->settings.execution;
-    if (!execution_check(vm->settings.execution, error))
+    if (!translator_allows(vm->settings.execution, error))
         return false;
     for_each_vcpu (i, vm) {
         if (!vcpu_create(&vm->group, i, vm->cores[i], &vm->mmu, error))

@@ -86,7 +86,7 @@ static bool serve_execution(struct vm *vm, struct request *request)
     struct vm_settings settings = vm->settings;
 
     settings.execution = request->execution;
-    if (!execution_check(settings.execution, &request->error))
+    if (!translator_allows(settings.execution, &request->error))
         return false;
     mode_configure(vm, &settings, false);
     return true;

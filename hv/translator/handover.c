@@ -1,5 +1,9 @@
-/* The privileged instructions of translated code. Most go to the handlers of their exits. */
-#include "vcpu/instruction.h"
+#include "translator/handover.h"
+
+#include "vendor/vendor.h"
+
+#define STEP_ROW_MAX 32
+#define STEP_GAP_MAX 128
 
 #define CONTROL_REGISTERS (BIT(0) | BIT(3) | BIT(4) | BIT(8))
 
@@ -11,13 +15,13 @@ static bool is_passed_through(u32 msr)
     return false;
 }
 
-static enum exit_reason describe_io(struct vcpu *vcpu, const struct instruction *instruction)
+static enum exit_reason describe_io(struct guest_exit *exit, const struct emul *emul)
 {
-    struct guest_exit *exit = &vcpu->cpu.exit;
+    const struct instruction *instruction = emul->instruction;
     bool fixed =
         instruction->destination == OPERAND_IMMEDIATE || instruction->source == OPERAND_IMMEDIATE;
 
-    exit->io.port = fixed ? (u8)instruction->immediate : (u16)vcpu->cpu.registers.gpr[RDX];
+    exit->io.port = fixed ? (u8)instruction->immediate : (u16)emul->registers->gpr[RDX];
     exit->io.size = instruction->size;
     exit->io.in = instruction->operation == OP_IN;
     exit->io.string = instruction->operation == OP_INS || instruction->operation == OP_OUTS;
@@ -39,26 +43,26 @@ static enum exit_reason describe_mov(struct guest_exit *exit, const struct instr
     return writes ? EXIT_CR_WRITE : EXIT_CR_READ;
 }
 
-enum exit_reason call_out_as_exit(struct vcpu *vcpu)
+enum exit_reason handover_describe(struct guest_exit *exit, struct emul *emul)
 {
-    const struct instruction *instruction = vcpu->emul.instruction;
+    const struct instruction *instruction = emul->instruction;
 
-    vcpu->cpu.exit.length = instruction->length;
+    exit->length = instruction->length;
     switch (instruction->operation) {
     case OP_IN:
     case OP_OUT:
     case OP_INS:
     case OP_OUTS:
-        return describe_io(vcpu, instruction);
+        return describe_io(exit, emul);
     case OP_MOV_TO_CR:
     case OP_MOV_FROM_CR:
-        return describe_mov(&vcpu->cpu.exit, instruction);
+        return describe_mov(exit, instruction);
     case OP_INVLPG:
-        vcpu->cpu.exit.address = emul_operand_address(&vcpu->emul).addr;
+        exit->address = emul_operand_address(emul).addr;
         return EXIT_INVLPG;
     case OP_RDMSR:
     case OP_WRMSR:
-        if (is_passed_through((u32)vcpu->cpu.registers.gpr[RCX]))
+        if (is_passed_through((u32)emul->registers->gpr[RCX]))
             return EXIT_UNKNOWN;
         return instruction->operation == OP_RDMSR ? EXIT_MSR_READ : EXIT_MSR_WRITE;
     case OP_INVPCID:
@@ -72,30 +76,23 @@ enum exit_reason call_out_as_exit(struct vcpu *vcpu)
     }
 }
 
-static void read_tsc(struct vcpu *vcpu, bool with_number)
+/* A step would show in what these do, or would not end with them. */
+static bool can_be_stepped(const struct instruction *instruction)
 {
-    u64 *gpr = vcpu->cpu.registers.gpr;
+    enum operation operation = instruction->operation;
 
-    if (with_number) /* RDTSCP waits for what came before */
-        __asm__ volatile("rdtscp" : "=c"(gpr[RCX]) : : "rax", "rdx");
-
-    u64 tsc = vcpu_tsc(vcpu);
-
-    gpr[RAX] = (u32)tsc;
-    gpr[RDX] = tsc >> 32;
-    emul_skip(&vcpu->emul);
+    return operation != OP_MOV_TO_DR && operation != OP_MOV_FROM_DR && operation != OP_SYSCALL &&
+           operation != OP_SYSRET && operation != OP_PUSHF &&
+           (operation < OP_INT || operation > OP_POPF) && !instruction->delays_traps;
 }
 
-bool call_out_execute(struct vcpu *vcpu)
+/* The instruction is decoded afresh, since another vCPU may have rewritten it meanwhile. */
+bool handover_should_step(struct step_row *row, struct emul *emul)
 {
-    enum operation operation = vcpu->emul.instruction->operation;
-    bool opens = operation == OP_STI && !(vcpu->cpu.registers.rflags & RFLAGS_IF);
+    u64 now = emul->counters.cluster_instructions;
 
-    if (operation == OP_RDTSC || (operation == OP_RDTSCP && guest_features.tsc_aux))
-        read_tsc(vcpu, operation == OP_RDTSCP);
-    else if (!emul_execute_system(&vcpu->emul))
-        return false;
-    vcpu_count_instructions(vcpu, 1);
-    vcpu->cpu.blocking = (vcpu->cpu.blocking & ~INTERRUPT_SHADOW) | (opens ? BLOCKED_BY_STI : 0);
-    return true;
+    row->length = now - row->last_at <= STEP_GAP_MAX ? row->length + 1 : 0;
+    row->last_at = now;
+    return row->length < STEP_ROW_MAX &&
+           (emul_decode(emul) != EMUL_DONE || can_be_stepped(emul->instruction));
 }
