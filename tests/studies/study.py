@@ -4,6 +4,7 @@ make study STUDIES="pause footprint scaling overhead"
 """
 
 import argparse
+import functools
 import re
 
 import harness
@@ -12,6 +13,7 @@ from penumbra import guest, launch
 
 MIB = 1 << 20
 LARGE = "1920M"
+PAPERS_OPERATIONS = ("syscall", "in", "cr8wr", "callret", "pgfault", "divzero", "ptemod")
 ROUND_TRIP = 400  # instructions outside an exit's handler: more than nano's whole `exit` takes
 
 
@@ -113,7 +115,49 @@ def overhead(_):
                 print(f"    {measured_ns(result) / bare[command] - 1:+.2%} over bare")
 
 
-STUDIES = {study.__name__: study for study in (pause, footprint, scaling, overhead)}
+def show_executions(session, vm, measure):
+    for execution in ("direct", "translated", "hybrid"):
+        session.command(f"execution {vm} {execution}")
+        measure()  # so that translating is done
+        print(f"{execution}: {measure()}")
+
+
+def operations(machine):
+    """The nanobenchmarks of Adams and Agesen, in shadow mode."""
+    every = " ".join(f"bench.{name}" for name in PAPERS_OPERATIONS)
+    with boot(machine, {nano.VM: nano.section(cpus=1, memory="32M")}, bare=True) as session:
+        session.expect("nano: ready")
+        print(f"bare: {nano.figures(session, every)}")
+    for unsync, words in (("on", every), ("off", "bench.ptemod")):
+        section = nano.section(cpus=1, paging="shadow") | {"shadow.unsync": unsync}
+        with boot(machine, {nano.VM: section}) as session:
+            session.expect("^nano: ready")
+            print(f"shadow.unsync = {unsync}")
+            show_executions(session, nano.VM, functools.partial(nano.figures, session, words))
+
+
+def fork_cycles(session, hertz):
+    output = session.shell("mmuload 0.02 forkwait").output
+    count, ns = map(int, re.search(r"ops=(\d+) ns=(\d+)", output).groups())
+    return round(ns * hertz / 1e9 / count)
+
+
+def forks(machine):
+    """The last row of their table: the cycles of a fork and a wait, in shadow mode."""
+    with boot(machine, paging="nested") as session:
+        session.expect(guest.READY)
+        hertz = session.command("info")["tsc_hz"]
+        session.command("paging linux shadow")
+        show_executions(session, "linux", functools.partial(fork_cycles, session, hertz))
+    with boot(machine, bare=True) as session:
+        session.expect(guest.READY)
+        fork_cycles(session, hertz)
+        print(f"bare: {fork_cycles(session, hertz)}")
+
+
+STUDIES = {
+    study.__name__: study for study in (pause, footprint, scaling, overhead, operations, forks)
+}
 
 
 def main():
