@@ -86,13 +86,12 @@ static void recover_shadow(struct guest_cpu *cpu, struct svm_cpu *svm, enum exit
     svm->window_withheld = lost && (reason == EXIT_WINDOW || svm->window_withheld);
 }
 
-/* Bochs drops the interrupt shadow at an exception's exit. Only a shadow lets an instruction begin
- * while the window is open. */
+/* Bochs drops the interrupt shadow at an exception's exit, and any processor has dropped it once an
+ * INT n is being delivered. Only a shadow lets an instruction begin while the window is open. */
 static void infer_shadow(struct guest_cpu *cpu, const struct vmcb *vmcb, enum exit_reason reason)
 {
     if (reason == EXIT_PAGE_FAULT && vmcb->interrupt_control & V_IRQ &&
-        cpu->windows & WINDOW_INTERRUPT && cpu->registers.rflags & RFLAGS_IF &&
-        !(vmcb->exit_event.info & EVENT_VALID))
+        cpu->windows & WINDOW_INTERRUPT && cpu->registers.rflags & RFLAGS_IF && !cpu->event.info)
         cpu->blocking |= BLOCKED_BY_MOV_SS;
 }
 

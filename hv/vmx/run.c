@@ -73,7 +73,9 @@ static ALWAYS_INLINE void store_guest(struct guest_cpu *cpu, struct vmx_cpu *vmx
     cpu->event.info = (u32)vmcs_read(VMCS_VECTORING_EVENT);
 }
 
-/* The exit came while an event was being delivered, which must be delivered again. */
+/* The exit came while an event was being delivered, which must be delivered again. An INT n
+ * runs again instead. If it began while the window was open, it was in a shadow, which must last.
+ */
 static NOINLINE void keep_interrupted_event(struct guest_cpu *cpu, enum exit_reason reason)
 {
     cpu->event.error_code = (u32)vmcs_read(VMCS_VECTORING_ERROR_CODE);
@@ -83,6 +85,9 @@ static NOINLINE void keep_interrupted_event(struct guest_cpu *cpu, enum exit_rea
         cpu->blocking &= ~BLOCKED_BY_NMI;
     if (cpu->event.info)
         cpu->blocking &= ~INTERRUPT_SHADOW;
+    else if (cpu->windows & WINDOW_INTERRUPT && !(cpu->blocking & INTERRUPT_SHADOW) &&
+             (cpu->registers.rflags & (RFLAGS_IF | RFLAGS_TF)) == RFLAGS_IF)
+        cpu->blocking |= BLOCKED_BY_STI;
 }
 
 enum exit_reason vmx_run(struct guest_cpu *cpu, unsigned duties)
