@@ -14,6 +14,7 @@ from penumbra import guest, launch
 MIB = 1 << 20
 LARGE = "1920M"
 PAPERS_OPERATIONS = ("syscall", "in", "cr8wr", "callret", "pgfault", "divzero", "ptemod")
+TRACED = {"shadow.unsync": "off", "shadow.reclaim": "off"}  # so that every table write is seen
 ROUND_TRIP = 400  # instructions outside an exit's handler: more than nano's whole `exit` takes
 
 
@@ -128,11 +129,10 @@ def operations(machine):
     with boot(machine, {nano.VM: nano.section(cpus=1, memory="32M")}, bare=True) as session:
         session.expect("nano: ready")
         print(f"bare: {nano.figures(session, every)}")
-    for unsync, words in (("on", every), ("off", "bench.ptemod")):
-        section = nano.section(cpus=1, paging="shadow") | {"shadow.unsync": unsync}
-        with boot(machine, {nano.VM: section}) as session:
+    for keys, words in (({}, every), (TRACED, "bench.ptemod")):
+        with boot(machine, {nano.VM: nano.section(cpus=1, paging="shadow") | keys}) as session:
             session.expect("^nano: ready")
-            print(f"shadow.unsync = {unsync}")
+            print(keys or "default settings")
             show_executions(session, nano.VM, functools.partial(nano.figures, session, words))
 
 
