@@ -56,7 +56,10 @@ static void fence_in_ram(void)
 static void set_up(struct header header)
 {
     translator_destroy(&translator);
-    translator = (struct translator){&guest.emul, .features = {header.popcnt, header.cmpxchg16b}};
+    translator = (struct translator){
+        .emul = &guest.emul,
+        .features = {.popcnt = header.popcnt, .cmpxchg16b = header.cmpxchg16b},
+    };
     audit_watch(&translator);
     guest_reset(header.narrow ? 4 : 8, 0);
     fence_in_ram();

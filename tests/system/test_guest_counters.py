@@ -12,17 +12,19 @@ MACHINES = {"lab-vmx": "guest_load_walks", "lab-svm": "guest_completed_data_walk
 PAGINGS = {"nested": ("nested", "off"), "shadow": ("shadow", "off"), "flip": ("nested", "5ms")}
 
 
+@pytest.mark.parametrize("execution", ["direct", "translated"])
 @pytest.mark.parametrize("machine", MACHINES)
-def test_nano_counts_known_work_across_switches_while_the_sampler_runs(machine):
+def test_nano_counts_known_work_across_switches_while_the_sampler_runs(machine, execution):
     words = "counters.instructions counters.emulated counters.overflow"
     vm = nano.section(cpus=1, cmdline=words, autostart="no", paging="shadow", period="1ms")
+    vm["execution"] = execution
     with harness.boot(machine, {"nano": vm}) as session:
         for command in ("trace nano hold", "flip nano 1ms", "start nano"):
             session.command(command)
         assert session.expect(nano.DONE).groups() == ("3", "0", "0")
         stats = session.stats()
         assert stats["switches"] > 2
-        assert stats["emulator"]["cluster_instructions"] > 0
+        assert (stats["emulator"]["cluster_instructions"] > 0) == (execution == "translated")
 
 
 @pytest.fixture(scope="module", params=MACHINES)
