@@ -91,6 +91,14 @@ def test_the_size_of_pages_changes_no_result():
     assert results("--thp", *words) == found
 
 
+def test_sparse_reads_back_what_it_wrote_under_each_table():
+    checksum = 0
+    for value in range(2048):
+        checksum = ((checksum ^ value) * 0x9E3779B97F4A7C15 + 1) % 2**64
+        checksum ^= checksum >> 29
+    assert results("0.0625", "sparse") == [("sparse", "2048", f"{checksum:016x}")]
+
+
 @pytest.mark.parametrize("processors", [1, 2])
 def test_the_pair_does_the_work_of_its_sides(processors):
     allowed = sorted(os.sched_getaffinity(0))[:processors]

@@ -102,7 +102,7 @@ _MMULOAD = {
 _TRAPS = {"boundary": 2.1, "seesaw": 2.3}
 # These are for a hypervisor that chooses the size of pages: one to gain on, and two to lose on.
 _PAGES = {"chase": 5.0, "remap": 1.0, "forkheap": 1.0}
-_SCALES = _MMULOAD | _TRAPS | _PAGES | {"pair": 5.0}
+_SCALES = _MMULOAD | _TRAPS | _PAGES | {"pair": 5.0, "sparse": 6.0}
 
 
 def _mix(*phases: tuple[str, float]) -> Phases:
@@ -193,6 +193,7 @@ _GROUPS: dict[str, Mapping[str, Program | Phases]] = _USUAL | {
 
 BUILTIN = {name: kind for group in _GROUPS.values() for name, kind in group.items()}
 BUILTIN["pair"] = replace(_mix(("pair", 1)), cpus=2)
+BUILTIN["sparse"] = _mix(("sparse", 1))
 USUAL = [name for group in _USUAL.values() for name in group]  # when none is asked for
 
 # The cost of single operations. It is not in the usual set, as it needs a boot of its own.
