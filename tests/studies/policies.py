@@ -29,7 +29,15 @@ BARE = ("bare", "bare-huge:bare,guest.thp=always")
 PROGRAMS = {"large": 0.5, "compile,script": 0.15}
 TABLE_BOUND = "forkwait,forkexec,pagefault,cow,mprotect,ctxswitch,compute"
 CHURN = {"remap-thp,forkheap-thp": 0.3}
-LASTING = {"chase-thp": 3, "gups-thp": 8, "bfs-long": 0.5, "kvstore-long": 0.5, "sat-long": 0.5}
+LASTING = {
+    "bfs-long": 0.5,
+    "suffixtree-long": 0.5,
+    "randomaccess": 4,
+    "chase-thp": 3,
+    "gups-thp": 20,
+    "kvstore-long": 0.5,
+    "sat-long": 0.5,
+}
 
 
 @dataclass(frozen=True)
@@ -152,7 +160,20 @@ def guests(_):
 
 
 def pair(_):
-    return [Experiment("pair", {"pair": 0.3}, (*USUAL, "whole:adaptive,paging_scope=vm"))]
+    return [
+        Experiment("pair", {"pair": 0.3}, (*USUAL, "whole:adaptive,paging_scope=vm")),
+        Experiment("pair-long", {"pair": 2}),
+    ]
+
+
+def execution(_):
+    """What the hybrid costs, or gains, beside a hypervisor with no translator."""
+    usual = ("adaptive", "direct:adaptive,execution=direct")
+    held = ("shadow", "direct:shadow,execution=direct")
+    return [
+        Experiment("execution", PROGRAMS | CHURN | {TABLE_BOUND: 0.1, "unseen": 0.3}, usual),
+        Experiment("execution-shadow", {TABLE_BOUND: 0.1}, held),
+    ]
 
 
 def costs(_):
@@ -172,7 +193,7 @@ def traps(_):
 
 PARTS = {
     part.__name__: part
-    for part in (programs, micro, superpages, intel, unseen, guests, pair, costs, traps)
+    for part in (programs, micro, superpages, intel, unseen, guests, pair, execution, costs, traps)
 }
 
 
