@@ -169,5 +169,5 @@ static struct verdict decide(struct policy *policy, const struct sample *sample)
     return verdict;
 }
 
-const struct policy_type adaptive_policy = {"adaptive", decide, .judges_vcpus = true,
+const struct policy_type adaptive_policy = {"adaptive", decide, .weighs_costs = true,
                                             .heeds_outer_tables = true};

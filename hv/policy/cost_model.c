@@ -18,7 +18,7 @@
 #define DOUBTING_PERIODS    32  /* in one mode, for each whole price that is put in doubt */
 #define WALK_OVERLAP        2   /* a program waits for one part in this many of a walk's time */
 #define SHORT_GAP           16 /* instructions between walks, at which any core could overlap them */
-#define PROMOTING_PERIODS   4  /* after a switch, in which superpages must appear */
+#define PROMOTING_PERIODS   4  /* after a switch, in which superpages are taken on trust */
 #define SPARED_MEMORY       16   /* periods with exits, in which the walks spared fade to a third */
 #define WALK_PRICE_LIFETIME 1024 /* periods */
 #define COMPARISON_PERIODS  4
@@ -216,8 +216,6 @@ static void follow_spared_walks(struct cost_model *model, const struct sample *s
         u64 walks = small ? product(count(sample, SAMPLE_WALKS), promotable, small) : 0;
 
         model->spared_rate = costs->busy ? product(walks, DENSITY_SCALE, costs->busy) : 0;
-    } else if (model->periods >= PROMOTING_PERIODS && !count(sample, SAMPLE_SUPERPAGE_BYTES)) {
-        model->spared_rate = 0;
     } else if (costs->of[MODE_SHADOW] > costs->busy / NEGLIGIBLE_SHARE) {
         model->spared_rate -= model->spared_rate / SPARED_MEMORY;
     }
@@ -228,6 +226,9 @@ static u64 spared_walks(struct cost_model *model, const struct sample *sample,
                         const struct costs *costs)
 {
     follow_spared_walks(model, sample, costs);
+    if (sample->mode == MODE_SHADOW && model->periods >= PROMOTING_PERIODS &&
+        !count(sample, SAMPLE_SUPERPAGE_BYTES))
+        return 0;
 
     u64 walks = product(model->spared_rate, count(sample, SAMPLE_CYCLES), DENSITY_SCALE);
 

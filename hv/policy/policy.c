@@ -9,9 +9,9 @@ void policy_start(struct policy *policy, const struct policy_settings *settings)
     memset(policy->state, 0, sizeof policy->state);
 }
 
-bool policy_judges_vcpus(const struct policy_settings *settings)
+bool policy_weighs_costs(const struct policy_settings *settings)
 {
-    return policy_types[settings->kind]->judges_vcpus && policy_samples_all_cores(settings);
+    return policy_types[settings->kind]->weighs_costs;
 }
 
 bool policy_heeds_outer_tables(const struct policy_settings *settings)

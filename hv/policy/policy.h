@@ -39,8 +39,8 @@ const char *policy_parameter(const struct policy_settings *settings, unsigned in
 /* Whether the policy wants the counts of all vCPUs, or only of vCPU 0 (parameter `cores`). */
 bool policy_samples_all_cores(const struct policy_settings *settings);
 
-/* Whether the policy can be given each vCPU's samples apart, under `paging_scope = vcpu`. */
-bool policy_judges_vcpus(const struct policy_settings *settings);
+/* Whether the policy prices each sample, so that it can judge one vCPU or a part of a period. */
+bool policy_weighs_costs(const struct policy_settings *settings);
 
 /* Whether the policy chooses nested paging under another hypervisor, whatever the guest does. */
 bool policy_heeds_outer_tables(const struct policy_settings *settings);

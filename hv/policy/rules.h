@@ -17,7 +17,7 @@ struct policy_type {
     struct verdict (*decide)(struct policy *policy, const struct sample *sample);
     struct threshold thresholds[POLICY_THRESHOLDS];
     bool leader_only;        /* `cores` is `leader` by default */
-    bool judges_vcpus;       /* see policy_judges_vcpus */
+    bool weighs_costs;       /* see policy_weighs_costs */
     bool heeds_outer_tables; /* see policy_heeds_outer_tables */
 };
 

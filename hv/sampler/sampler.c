@@ -35,7 +35,7 @@ const char *sampler_why_always_nested(const struct sampler *sampler)
 
 bool sampler_weighs_costs(const struct sampler *sampler)
 {
-    return sampler->settings.deciding && policy_judges_vcpus(&sampler->settings.policy);
+    return sampler->settings.deciding && policy_weighs_costs(&sampler->settings.policy);
 }
 
 /* A verdict that is known beforehand is not worth measuring for. */

@@ -265,8 +265,7 @@ static enum turn run_slice(struct vcpu *vcpu)
     return TURN_TRANSLATE;
 }
 
-/* The sampler takes the time that these instructions would have needed for the guest's own, and
- * must not take the time that it is halted for a cost of paging. */
+/* The sampler takes the time that these instructions would have needed for the guest's own. */
 static void translate(struct vcpu *vcpu)
 {
     struct execution *execution = &vcpu->execution;
@@ -286,8 +285,6 @@ static void translate(struct vcpu *vcpu)
 
         vcpu->counts.spent.guest_cycles += vcpu->traced ? ticks : 0;
     }
-    if (atomic_load(&vcpu->shared.requests) & VCPU_HALTED)
-        vcpu->sampler.kind = EXIT_KIND_ORDINARY;
     if (execution->next == TURN_TRANSLATE)
         core_poll();
 }

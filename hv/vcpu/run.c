@@ -80,6 +80,8 @@ static NOINLINE bool prepare_entry(struct vcpu *vcpu)
         unsigned requests = atomic_load(&vcpu->shared.requests);
         unsigned signals = requests & VCPU_HELD ? 0 : board_pending(vcpu->board);
 
+        if (requests & (VCPU_QUIESCE | VCPU_HALTED) && vcpu->sampler.kind == EXIT_KIND_PAGING)
+            vcpu->sampler.kind = EXIT_KIND_ORDINARY; /* the wait is no cost of paging */
         if (requests & VCPU_QUIESCE) {
             quiesce_join(&vcpu->group->quiesce, vcpu->index);
         } else if (requests & VCPU_LEAVE) {

@@ -22,7 +22,8 @@ static bool policy_decides(const struct vm_settings *settings)
 static bool decides_per_vcpu(const struct vm *vm)
 {
     return policy_decides(&vm->settings) && vm->settings.scope == SCOPE_VCPU &&
-           vm->config->cpus > 1 && policy_judges_vcpus(&vm->settings.policy);
+           vm->config->cpus > 1 && policy_weighs_costs(&vm->settings.policy) &&
+           policy_samples_all_cores(&vm->settings.policy);
 }
 
 static void update_controls(struct sampler_cpu *cpu)

@@ -59,6 +59,7 @@ static void restore_quickly(void *vm)
 
 static u64 pause_for(struct vm *vm, void (*change)(void *vm))
 {
+    vm->group.vcpus[0]->sampler.kind = EXIT_KIND_ORDINARY; /* even if a paging exit is in hand */
     return quiesce_run(&vm->group.quiesce, &(struct quiesce_plan){.change = change}, vm);
 }
 

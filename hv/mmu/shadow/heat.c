@@ -92,10 +92,12 @@ static unsigned sample(const struct superpages *superpages, struct shadow_table 
     return hits;
 }
 
-/* A leaf that cannot be promoted leaves the set, until one of its entries changes. */
+/* A leaf that cannot be promoted leaves the set, until one of its entries changes or the sweep
+ * gives it another try. */
 void heat_give_up(struct shadow *shadow, struct shadow_table *leaf)
 {
     set_remove(shadow, SET_FULL, leaf);
+    leaf->left_at = shadow->sweeps;
     if (!leaf->promotion.slot)
         leaf->promotion = (struct promotion){.was_promoted = leaf->promotion.was_promoted};
 }

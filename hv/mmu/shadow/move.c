@@ -73,16 +73,18 @@ static struct shadow_table *next_due(const struct shadow *shadow)
 
 /* Memory that is shared at two alignments would otherwise be copied to and fro. A superpage over a
  * whole region cost no copy, and may go: a kernel's map of memory has some, over any pages at all.
- */
+ * So may one that has not been used since a stay in nested mode, in which its process may have
+ * ended. */
 static bool would_undo_a_copy(const struct shadow *shadow)
 {
     const struct guest_map *map = &shadow->map;
 
     for (unsigned i = 0; i < BLOCK_PAGES; i++) {
         u32 page = shadow->superpages->pages[i];
+        const struct shadow_table *on = superpage_on(shadow, map->place[page] / BLOCK_PAGES);
 
-        if (map->blocks[page / BLOCK_PAGES].strays &&
-            superpage_on(shadow, map->place[page] / BLOCK_PAGES))
+        if (on && map->blocks[page / BLOCK_PAGES].strays &&
+            (shadow->written_unseen || on->verified_at == shadow->epoch))
             return true;
     }
     return false;
@@ -91,11 +93,9 @@ static bool would_undo_a_copy(const struct shadow *shadow)
 /* Returns whether it copied the range. */
 static bool gather_leaf(struct shadow *shadow, struct gatherer *gatherer, struct shadow_table *leaf)
 {
-    const struct superpages *superpages = shadow->superpages;
-
     return superpage_read(shadow, leaf) && !superpage_promote(shadow, leaf, REMAP_PRICE) &&
-           !would_undo_a_copy(shadow) && gather_pages(gatherer, superpages->pages) &&
-           superpage_promote(shadow, leaf, superpages->copy_price);
+           !would_undo_a_copy(shadow) && gather_pages(gatherer, shadow->superpages->pages) &&
+           superpage_promote(shadow, leaf, shadow->superpages->copy_price);
 }
 
 /* All are guarded before any page moves: guarding knows a writer by the place that it maps. */

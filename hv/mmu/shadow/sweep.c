@@ -6,15 +6,15 @@
 #define ENTRIES_PER_SWEEP 2048 /* that are compared with the guest's */
 
 /* In catch-ups. A merge, and the split that may follow, each empty every TLB. */
-#define IDLE_ROOT_PATIENCE 64
-#define MERGE_PATIENCE     256
+#define IDLE_PATIENCE  64
+#define MERGE_PATIENCE 256
 
 /* A process that has ended or moved to a nested vCPU left no trace in its shadow. Its guards would
  * go on trapping writes and splitting large pages. */
 static bool is_abandoned_root(const struct shadow *shadow, const struct shadow_table *table)
 {
     return !table->parents && !table->loaded_by && !table_is_trusted(shadow, table) &&
-           shadow->sweeps - table->left_at > IDLE_ROOT_PATIENCE;
+           shadow->sweeps - table->left_at > IDLE_PATIENCE;
 }
 
 static bool is_needless_split(const struct shadow *shadow, const struct shadow_table *table)
@@ -38,6 +38,10 @@ void sweep(struct shadow *shadow)
 
         if (!table->live)
             continue;
+        /* What kept a leaf from promotion, such as a dead process's guard, may have gone. */
+        if (table->level == 1 && table->count == TABLE_ENTRIES && table->guest &&
+            shadow->superpages && shadow->sweeps - table->left_at > IDLE_PATIENCE)
+            set_add(shadow, SET_FULL, table);
         if (is_abandoned_root(shadow, table)) {
             table_drop(shadow, table);
         } else if (is_needless_split(shadow, table)) {

@@ -132,7 +132,7 @@ struct shadow_table {
     u64 verified_at;           /* `shadow.epoch` then */
     u64 loaded_by;             /* the set of vCPUs whose root it is */
     u64 tagged_in;             /* those under whose tag for this root nothing is stale */
-    u32 left_at;               /* `shadow.sweeps` when a vCPU last left this root */
+    u32 left_at;               /* `shadow.sweeps` when it last left a vCPU or SET_FULL */
     u32 role;
     slot_t first_slot;
     slot_t parent_slots; /* of all links to it, XORed: so exact while there is one */

@@ -221,6 +221,46 @@ static void a_superpage_that_cost_no_copy_gives_way(void **state)
     assert_intact();
 }
 
+static void the_superpages_of_a_process_that_ended_unseen_give_way(void **state)
+{
+    (void)state;
+    start(1, PAGE);
+    run_for_a_tick(RANGES);
+    machine_switch(MODE_NESTED);
+
+    u64 heir = new_space(0, 0);
+
+    for (u64 page = 0; page < PAGES; page++)
+        *slot_for(heir, 4, page * PAGE_SIZE, 1) = *entry_of((page + 7) % PAGES);
+    run_in(cpu, heir);
+    run_in(other, heir);
+    machine_switch(MODE_SHADOW);
+    run_for_a_tick(RANGES);
+    assert_int_equal(counters->promotions, 2 * RANGES);
+    assert_int_equal(superpages(), RANGES);
+    assert_intact();
+}
+
+static void a_range_that_was_refused_gets_another_try_in_time(void **state)
+{
+    unsigned catch_ups = 0;
+
+    (void)state;
+    start(1, PAGE);
+    run_in(other, *entry_of(3) & PTE_ADDRESS); /* which guards that page */
+    run_for_a_tick(RANGES);
+    assert_int_equal(superpages(), RANGES - 1);
+    run_in(other, root);
+    machine_switch(MODE_NESTED);
+    machine_switch(MODE_SHADOW);
+    run_for_a_tick(RANGES);
+    for (; superpages() < RANGES && catch_ups < 1000; catch_ups++) {
+        machine_catch_up(cpu);
+        machine_tend_superpages(now += TICK);
+    }
+    assert_in_range(catch_ups, 64, 200);
+}
+
 static void a_gathered_range_is_refilled_as_one_page(void **state)
 {
     (void)state;
@@ -392,6 +432,8 @@ int main(void)
         cmocka_unit_test(odd_ranges_are_left_alone),
         cmocka_unit_test(a_page_that_becomes_a_table_demotes_its_range),
         cmocka_unit_test(a_superpage_that_cost_no_copy_gives_way),
+        cmocka_unit_test(the_superpages_of_a_process_that_ended_unseen_give_way),
+        cmocka_unit_test(a_range_that_was_refused_gets_another_try_in_time),
         cmocka_unit_test(a_gathered_range_is_refilled_as_one_page),
         cmocka_unit_test(a_demotion_does_not_search_the_leaves_that_share_its_block),
         cmocka_unit_test(nested_pages_follow_and_grow_large_again),

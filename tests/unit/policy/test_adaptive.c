@@ -371,6 +371,24 @@ static void the_walks_that_superpages_spare_are_believed_for_a_while(void **stat
     }
 }
 
+static void superpages_that_come_late_are_still_credited(void **state)
+{
+    struct sample nested = growing_heap(MODE_NESTED, 64 * MIB);
+    struct sample shadow = growing_heap(MODE_SHADOW, 0);
+
+    (void)state;
+    start("adaptive", NULL, NULL);
+    periods_to_leave(&nested);
+    shadow.value[SAMPLE_PAGING_CYCLES] = 0;
+    for (unsigned period = 0; period < 10; period++)
+        assert_string_equal(feed(&shadow), "stay");
+    shadow.value[SAMPLE_WALKS] = shadow.value[SAMPLE_GUEST_FAULTS] = 0;
+    shadow.value[SAMPLE_SUPERPAGE_BYTES] = 64 * MIB;
+    shadow.value[SAMPLE_PAGING_CYCLES] = 95000;
+    for (unsigned round = 0; round < 10; round++)
+        assert_int_equal(periods_to_leave(&shadow), 100);
+}
+
 static struct sample many_walks(enum paging_mode mode, u64 outer_tables)
 {
     return (struct sample){.mode = mode,
@@ -426,6 +444,7 @@ int main(void)
         cmocka_unit_test(copies_are_funded_by_what_shadow_paging_saves),
         cmocka_unit_test(a_sample_of_a_small_process_does_not_lower_the_stake),
         cmocka_unit_test(the_walks_that_superpages_spare_are_believed_for_a_while),
+        cmocka_unit_test(superpages_that_come_late_are_still_credited),
         cmocka_unit_test(under_another_hypervisor_only_the_published_policies_try_shadow_paging),
     };
 

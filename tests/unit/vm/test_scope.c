@@ -4,6 +4,7 @@
 
 #define ALL_VCPUS BITS(RIG_CPUS - 1, 0)
 #define AUTO      "paging = auto\npaging_start = shadow\nperiod = 1ms\n"
+#define SLOW      "paging = auto\npaging_start = shadow\nperiod = 60ms\n"
 
 /* vCPU 0 takes page faults without end, vCPU 1 spins, and vCPU 2 has never run. */
 static void start_uneven_guest(const char *lines)
@@ -31,11 +32,32 @@ TEST(only_the_vcpu_that_faults_leaves_shadow_mode)
 
 TEST(a_storm_of_faults_does_not_wait_for_the_end_of_the_period)
 {
-    start_uneven_guest("paging = auto\npaging_start = shadow\nperiod = 60ms\n");
-    MUST(REQUEST_TRACE, .on = true);
-    fault_for_a_while();
-    assert_int_equal(heard.samples, 1);
-    assert_int_equal(heard.sample.value[SAMPLE_PERIOD_NS] / NS_PER_MS, 15);
+    static const char *const settings[] = {SLOW, SLOW "policy.cores = leader"};
+
+    for (unsigned i = 0; i < COUNT_OF(settings); i++) {
+        start_uneven_guest(settings[i]);
+        MUST(REQUEST_TRACE, .on = true);
+        heard.samples = 0;
+        fault_for_a_while();
+        assert_int_equal(heard.samples, 1);
+        assert_int_equal(heard.sample.value[SAMPLE_PERIOD_NS] / NS_PER_MS, 15);
+        MUST(REQUEST_STOP);
+    }
+}
+
+/* The request comes with no kick, as if while the exit was being handled. */
+TEST(a_wait_that_follows_a_paging_exit_is_no_cost_of_paging)
+{
+    start_uneven_guest(SLOW);
+    guest(1)->next = (struct fake_exit){EXIT_INVLPG, .exit.length = 3};
+    guest(1)->repeats = 1000;
+    core_kick(vm->cores[1]);
+    fake_cores_run(10 * FAKE_TURN_NS);
+    atomic_fetch_or(&vcpu(1)->shared.requests, VCPU_HALTED);
+    fake_cores_run(10 * FAKE_TURN_NS);
+    assert_in_range(guest(1)->repeats, 985, 999);
+    assert_true(vcpu(1)->sampler.spent[EXIT_KIND_PAGING].exits);
+    assert_int_equal(vcpu(1)->sampler.kind, EXIT_KIND_ORDINARY);
 }
 
 TEST(a_vcpu_that_has_fallen_quiet_follows_the_others)
@@ -123,6 +145,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(only_the_vcpu_that_faults_leaves_shadow_mode),
         RIG_TEST(a_storm_of_faults_does_not_wait_for_the_end_of_the_period),
+        RIG_TEST(a_wait_that_follows_a_paging_exit_is_no_cost_of_paging),
         RIG_TEST(a_vcpu_that_has_fallen_quiet_follows_the_others),
         RIG_TEST(idle_vcpus_follow_the_busy_ones),
         RIG_TEST(the_scope_and_the_other_policies_switch_the_whole_vm),
