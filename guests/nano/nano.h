@@ -5,7 +5,6 @@
 
 #define DR7_WATCH_WORD 0xd0001 /* writes to the four bytes at DR0 */
 
-
 static inline u64 read_xcr0(void)
 {
     u32 low, high;

@@ -22,8 +22,7 @@
 #define MOST_LOSS    2
 
 /* How many times over the credit must cover a try's translation. */
-#define FIRST_CAUTION 4
-#define LATER_CAUTION 4 /* and only one gap in many is timed meanwhile */
+#define CAUTION 4
 
 #define WATCH_COST    64 /* of one exit, in the times of instructions */
 #define WATCHED_EXITS 48
@@ -120,8 +119,7 @@ static void consider_a_try(struct hybrid *hybrid, struct hybrid_source *source, 
     u64 reach =
         tried ? tried << source->ran_out : instructions_in(hybrid, price) / FIRST_REACH_PART;
     u64 patience = MAX(MIN(reach, 3 * work + LEAST_PATIENCE), MAX(tried, LEAST_PATIENCE));
-    u64 needed = hybrid_ticks(hybrid, (patience - tried) * TRANSLATION_COST) *
-                     (tried ? LATER_CAUTION : FIRST_CAUTION) +
+    u64 needed = hybrid_ticks(hybrid, (patience - tried) * TRANSLATION_COST) * CAUTION +
                  (price * FIRST_CREDIT << source->failures);
 
     if ((u64)source->credit >= needed) {

@@ -26,8 +26,8 @@ struct guest_block {
 struct guest_map {
     u64 low_size, high_size;
     u64 regions;
-    u64 *
-        offset; /* per region: host address minus guest address, GUEST_NOT_RAM or GUEST_DISPLACED */
+    /* Per region: host address minus guest address, GUEST_NOT_RAM or GUEST_DISPLACED. */
+    u64 *offset;
     /* NULL if pages never move. */
     struct guest_block *blocks;
     u32 *place; /* per page */
