@@ -13,6 +13,7 @@ VMX, SVM, NANO, SOFT = "lab-vmx", "lab-svm", "evicted_tables", "soft_source"
 EVICTED = "retired_count - retired;\n    "
 FORGED = "shadow->flushed_count = shadow->retired_count;"  # as if they had been flushed
 FLUSH_ALL = "mmu_add_duties(cpu, MMU_FLUSH_ALL);"
+FLUSH_ONLY_NON_GLOBAL = "{ if (!global_too) flush_guest(vmcb, false); }"
 
 # Which tests of flushes to run, the file under hv/, a piece of it, and what is put in its place.
 MUTANTS = {
@@ -27,7 +28,7 @@ MUTANTS = {
     "shadow-invlpg": (VMX, "mmu/shadow/sync.c", " flush_page(cpu, gva);", ""),
     "write-protection": (VMX, "mmu/shadow/sync.c", "pool_shootdown(shadow);", ""),
     "large-page": (SVM, "mmu/shadow/entry.c", "stale_flush_later(shadow);", "{}"),
-    "svm-asid": (SVM, "svm/run.c", "flush_guest(vmcb, TLB_FLUSH_GUEST);", ""),
+    "svm-asid": (SVM, "svm/run.c", "flush_guest(vmcb, global_too);", FLUSH_ONLY_NON_GLOBAL),
     "svm-page": (SVM, "svm/instructions.h", '"invlpga"', '""'),
     "vmx-non-global": (VMX, "vmx/run.c", "invvpid(INVVPID_NON_GLOBAL, GUEST_VPID, 0);", "{}"),
     "table-reuse": (
@@ -37,7 +38,12 @@ MUTANTS = {
         f"{EVICTED}{FORGED}",
     ),
     "unpaged-root": (NANO, "mmu/shadow/root.c", " | MMU_FLUSH_NESTED;", ";"),
-    "spurious-fault": (NANO, "mmu/shadow/fault.c", " flush_page(cpu, fault->gva);", ""),
+    "spurious-fault": (
+        NANO,
+        "mmu/shadow/fault.c",
+        "gva;\n    flush_page(cpu, fault->gva);",
+        "gva;",
+    ),
     "soft-source": (SOFT, "mmu/probe.c", " | MMU_FLUSH_NESTED);", ");"),
 }
 NOTICED = ("stale translation", "{'wrong': ")
