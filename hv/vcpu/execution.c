@@ -279,9 +279,8 @@ static void translate(struct vcpu *vcpu)
     if (execution->next != TURN_TRANSLATE)
         end_gap(execution, GAP_LOST);
     if (vcpu->sampled) {
-        u64 ticks = sampler_add_guest_time(
-            &vcpu->sampler,
-            hybrid_ticks(&execution->hybrid, vcpu->emul.counters.cluster_instructions - before));
+        u64 ran = vcpu->emul.counters.cluster_instructions - before;
+        u64 ticks = sampler_add_guest_time(&vcpu->sampler, hybrid_ticks(&execution->hybrid, ran));
 
         vcpu->counts.spent.guest_cycles += vcpu->traced ? ticks : 0;
     }
@@ -299,7 +298,7 @@ static void note_program_fault(struct vcpu *vcpu, enum exit_reason reason)
     }
 }
 
-/* Of a program's own faults, translated code can save only the one that follows a true fault. The
+/* Of a program's own exits, translated code can save only the fault that follows a true fault. The
  * handler may change the mode. */
 static void enter_hybrid(struct vcpu *vcpu)
 {
@@ -307,7 +306,8 @@ static void enter_hybrid(struct vcpu *vcpu)
     enum exit_reason reason = vcpu_enter(vcpu, mmu_enter_guest(&vcpu->mmu));
     bool by_program = reason == EXIT_PAGE_FAULT && vcpu->cpu.exit.error_code & PF_USER;
     bool follows_fault = execution->has_fault && execution->fault.addr == vcpu->cpu.exit.address;
-    bool saveable = can_be_saved(vcpu, reason);
+    bool saveable =
+        can_be_saved(vcpu, reason) && (SHADOW_EXITS & BIT(reason) || !vendor.mode(&vcpu->cpu).cpl);
     u64 rip = vcpu->cpu.registers.rip;
 
     if (reason == EXIT_INTERRUPT || reason == EXIT_WINDOW)

@@ -130,6 +130,19 @@ TEST(the_hybrid_is_direct_where_it_cannot_gain_or_must_not_run)
     assert_int_equal(vcpu->execution.mode, EXECUTION_DIRECT);
 }
 
+TEST(the_hybrid_keeps_no_account_for_the_exits_of_a_program)
+{
+    for (unsigned cpl = 0; cpl <= 3; cpl += 3) {
+        start("\x0f\xa2"); /* cpuid */
+        hybrid_start(&vcpu->execution.hybrid, 2000, 1000);
+        configure(EXECUTION_HYBRID);
+        rig.segments[SEG_SS].attributes |= cpl << SEGMENT_DPL_SHIFT;
+        seen.reason = EXIT_CPUID;
+        run_until_an_entry();
+        assert_int_equal(vcpu->execution.hybrid.timed != NULL, cpl == 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -139,6 +152,7 @@ int main(void)
         cmocka_unit_test(a_syscall_that_is_declined_gets_its_entry_across_a_switch),
         cmocka_unit_test(a_page_fault_in_translated_code_reaches_the_tlb),
         cmocka_unit_test(the_hybrid_is_direct_where_it_cannot_gain_or_must_not_run),
+        cmocka_unit_test(the_hybrid_keeps_no_account_for_the_exits_of_a_program),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
