@@ -82,6 +82,16 @@ def test_the_benchmarks_give_figures(host, mode):
     assert host.stats()["exits_by_reason"]["hypercall"] == 2000
 
 
+@pytest.mark.parametrize("mib", harness.cases((256, 2048), quick=[256]))
+def test_the_hypervisor_takes_at_most_16_mib_and_2_percent(mib):
+    keys = {"nested_page": "4K", "execution": "direct"}
+    section = nano.section(cpus=4, memory=f"{mib}M", **keys)
+    with harness.boot("qemu-svm", {nano.VM: section}, firmware="grub") as session:
+        session.expect("^nano: ready")
+        info = session.command("info")
+    assert (info["memory"] - info["free_memory"]) / 2**20 - mib <= 16 + mib / 50
+
+
 def test_selftest_reports_on_every_run_and_frees_its_memory(host):
     nano.start(host)
     assert host.command("selftest", check=False)["error_code"] == "no_cores"

@@ -6,9 +6,9 @@
 #define INDEX_BYTES_PER_TABLE (sizeof(struct shadow_table *) + TABLE_SETS * sizeof(struct member))
 #define BYTES_PER_TABLE       (BLOCK_SIZE / BLOCK_TABLES + INDEX_BYTES_PER_TABLE)
 
-/* By default the pool can map all of the guest's memory three times over in 4 KiB pages. */
-#define POOL_BASE_SIZE      (8 * MIB)
-#define POOL_MEMORY_DIVISOR 85
+/* By default the pool can map all of the guest's memory nearly three times over in 4 KiB pages. */
+#define POOL_BASE_SIZE      (7 * MIB)
+#define POOL_MEMORY_DIVISOR 90
 #define POOL_MAX_TABLES     (UINT32_MAX / TABLE_ENTRIES)
 #define EVICTION_DIVISOR    16 /* of the pool, at a time */
 
