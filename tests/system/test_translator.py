@@ -86,3 +86,14 @@ def test_linux_runs_from_the_cache(machine, keep):
         check_share(command)
     assert session.stats()["switches"] > 2
     harness.check_mmuload(session, "0.002 compute")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("machine", ["bochs-vmx", "qemu-svm"])
+def test_32_bit_linux_passes_its_checks_translated(machine):
+    settings = {"cpus": 2, "paging": "shadow", "execution": "translated", "timeout": 900}
+    with harness.linux(machine, kernel="builtin:686-pae", **settings) as session:
+        booted = translated(session)
+        session.command("flip linux 5ms")
+        harness.check_mmuload(session, f"0.005 {TABLE_BOUND}")
+        assert translated(session) > booted > 0
