@@ -1,9 +1,11 @@
 #include "translator/handover.h"
 
+#include "host/clock.h"
 #include "vendor/vendor.h"
 
 #define STEP_ROW_MAX 32
 #define STEP_GAP_MAX 128
+#define RECALL_NS    (200 * NS_PER_US)
 
 #define CONTROL_REGISTERS (BIT(0) | BIT(3) | BIT(4) | BIT(8))
 
@@ -86,6 +88,12 @@ static bool can_be_stepped(const struct instruction *instruction)
            (operation < OP_INT || operation > OP_POPF) && !instruction->delays_traps;
 }
 
+/* Its interrupt has caused the exit, which is all that is wanted. */
+static void recalled(struct timer *timer)
+{
+    (void)timer;
+}
+
 /* The instruction is decoded afresh, since another vCPU may have rewritten it meanwhile. */
 bool handover_should_step(struct step_row *row, struct emul *emul)
 {
@@ -93,6 +101,11 @@ bool handover_should_step(struct step_row *row, struct emul *emul)
 
     row->length = now - row->last_at <= STEP_GAP_MAX ? row->length + 1 : 0;
     row->last_at = now;
-    return row->length < STEP_ROW_MAX &&
-           (emul_decode(emul) != EMUL_DONE || can_be_stepped(emul->instruction));
+    if (row->length < STEP_ROW_MAX &&
+        (emul_decode(emul) != EMUL_DONE || can_be_stepped(emul->instruction)))
+        return true;
+    row->recall.expire = recalled;
+    if (!row->recall.armed)
+        timer_start(&row->recall, clock_now() + RECALL_NS);
+    return false;
 }

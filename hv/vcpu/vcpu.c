@@ -109,6 +109,7 @@ void vcpu_finish(struct vcpu *vcpu)
 {
     timer_cancel(&vcpu->catch_up);
     timer_cancel(&vcpu->merge);
+    timer_cancel(&vcpu->execution.steps.recall);
     sampler_cpu_detach(&vcpu->sampler);
     vcpu_close_counters(vcpu);
     board_stop_cpu(vcpu->board);

@@ -68,6 +68,8 @@ TEST(one_that_has_become_int3_is_not)
     *(u8 *)rig_memory(RIG_CODE) = 0xcc;
     run_until_an_entry();
     assert_false(seen.rflags & RFLAGS_TF);
+    assert_true(vcpu->execution.steps.recall.armed);
+    timer_cancel(&vcpu->execution.steps.recall);
 }
 
 TEST(a_long_row_of_steps_is_left_to_the_processor)
@@ -78,6 +80,8 @@ TEST(a_long_row_of_steps_is_left_to_the_processor)
     for (run_until_an_entry(); seen.rflags & RFLAGS_TF; run_until_an_entry())
         assert_true(++steps < 100);
     assert_true(steps > 8);
+    assert_true(vcpu->execution.steps.recall.armed);
+    timer_cancel(&vcpu->execution.steps.recall);
 }
 
 TEST(a_syscall_that_is_declined_gets_its_entry_across_a_switch)
