@@ -53,9 +53,7 @@ def footprint(_):
     for mib in (256, 2048):
         section = nano.section(cpus=4, memory=f"{mib}M", nested_page="4K")
         with boot("qemu-svm", {nano.VM: section}, firmware="grub") as session:
-            session.expect("^nano: ready")
-            info = session.command("info")
-            own = (info["memory"] - info["free_memory"]) / MIB - mib
+            own = nano.footprint_mib(session, mib)
             print(f"{mib} MiB guest: {own:.1f} MiB; 16 MiB + 2% is {16 + mib / 50:.1f} MiB")
 
 

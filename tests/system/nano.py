@@ -109,3 +109,10 @@ def figures(session, words="bench"):
     """Runs benchmarks, and returns their ticks by name."""
     found = re.findall(r"^cycles (\w+) (\S+)", "\n".join(run(session, words)), re.M)
     return {name: float(figure) for name, figure in found}
+
+
+def footprint_mib(session, guest_mib):
+    """The memory that is neither free nor the guest's, once the guest is ready."""
+    session.expect("^nano: ready")
+    info = session.command("info")
+    return (info["memory"] - info["free_memory"]) / 2**20 - guest_mib

@@ -87,9 +87,7 @@ def test_the_hypervisor_takes_at_most_16_mib_and_2_percent(mib):
     keys = {"nested_page": "4K", "execution": "direct"}
     section = nano.section(cpus=4, memory=f"{mib}M", **keys)
     with harness.boot("qemu-svm", {nano.VM: section}, firmware="grub") as session:
-        session.expect("^nano: ready")
-        info = session.command("info")
-    assert (info["memory"] - info["free_memory"]) / 2**20 - mib <= 16 + mib / 50
+        assert nano.footprint_mib(session, mib) <= 16 + mib / 50
 
 
 def test_selftest_reports_on_every_run_and_frees_its_memory(host):
